@@ -1,0 +1,1 @@
+"""numafit-agent: publishes what the kubelet holds in each zone as a NodeResourceTopology."""

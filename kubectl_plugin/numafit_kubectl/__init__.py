@@ -1,0 +1,1 @@
+"""kubectl numafit: shows the zones of a cluster."""

@@ -1,0 +1,1 @@
+"""What the programs share: pod demands, zones, the NRT codec, the admission model and API access."""
