@@ -25,3 +25,16 @@ test: $(READY)
 lock: $(READY)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		--output-file requirements.lock pyproject.toml
+
+.PHONY: image e2e
+
+# The name that the manifests use, so that it is set in one place.
+IMAGE ?= $(shell awk '$$1 == "newName:" { name = $$2 } $$1 == "newTag:" { tag = $$2 } END { print name ":" tag }' \
+	manifests/image/kustomization.yaml)
+BUILDER ?= docker
+
+image:
+	$(BUILDER) build $(BUILD_FLAGS) $(if $(BASE),--build-arg BASE=$(BASE)) --tag $(IMAGE) .
+
+e2e: $(READY)
+	$(BIN)/python -m testbed.e2e
