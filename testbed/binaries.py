@@ -1,10 +1,10 @@
 """Fetches Kubernetes and etcd from conda-forge into the user's cache, once for each release."""
 
-import asyncio
 import fcntl
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -30,7 +30,7 @@ def fetch(version: str | None = None) -> Path:
         print(f"Fetching Kubernetes {version} and etcd into {prefix} (first use only)", file=sys.stderr, flush=True)
         try:
             _install_once(version, prefix)
-        except Exception as error:  # rattler's errors share no base class
+        except OSError as error:
             raise TestbedUnavailable(
                 f"Cannot fetch Kubernetes {version} from conda-forge: {str(error).strip()}\n"
                 f"Try again, or set K8S_BIN to a folder that holds {', '.join(PROGRAMS)}."
@@ -52,32 +52,17 @@ def _install_once(version: str, prefix: Path) -> None:
         partial = prefix.with_name(f"{prefix.name}.partial")
         for leftover in (partial, prefix):
             shutil.rmtree(leftover, ignore_errors=True)
-        asyncio.run(_install(version, partial, prefix))
+        _install(version, partial, prefix)
         if missing := _missing(partial / "bin"):
             raise FileNotFoundError(f"its packages lack {missing}")
         partial.rename(prefix)
 
 
-async def _install(version: str, partial: Path, prefix: Path) -> None:
-    import rattler  # a large library with threads of its own, and most runs fetch nothing
-
-    downloads, bars = prefix.parent / "downloads", sys.stderr.isatty()
-    records = await rattler.solve(
-        ["conda-forge"],
-        [f"kubernetes-server =={version}", f"kubernetes-client =={version}", "etcd"],
-        gateway=rattler.Gateway(cache_dir=downloads / "index", show_progress=bars),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    print(
-        f"Installing {len(records)} packages, {sum(r.size or 0 for r in records) >> 20} MiB",
-        file=sys.stderr,
-        flush=True,
-    )
-    await rattler.install(
-        records,
-        partial,
-        cache_dir=downloads / "packages",
-        alternative_target_prefix=prefix,
-        execute_link_scripts=False,
-        show_progress=bars,
-    )
+def _install(version: str, partial: Path, prefix: Path) -> None:
+    script = Path(__file__).with_name("download.py")
+    command: list[str | Path] = [sys.executable, "-P", script, version, partial, prefix, prefix.parent / "downloads"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as download:
+        assert download.stdout
+        cause = download.stdout.read()
+        if download.wait():
+            raise OSError(cause or f"the download exited with {download.returncode}")

@@ -68,6 +68,9 @@ class ControlPlane:
             f"--service-account-key-file={self.certificate}",
             f"--service-account-signing-key-file={self._key}",
             "--allow-privileged",
+            # conda-forge's etcd cannot report a watch's progress. With this gate on, a watch that names no
+            # resourceVersion waits for such a report and fails with "Too large resource version".
+            "--feature-gates=WatchList=false",
             *self._apiserver_args,
         )
         self._wait_served(["etcd", "kube-apiserver"], ["/readyz", "/api/v1/namespaces/default"])

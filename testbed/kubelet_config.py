@@ -21,7 +21,7 @@ POLICY: dict[str, Any] = {
 PLUMBING: dict[str, Any] = {
     "containerRuntimeEndpoint": "unix:///run/cri.sock",
     "cgroupsPerQOS": False,
-    "enforceNodeAllocatable": [],
+    "enforceNodeAllocatable": ["none"],  # an empty list is lost when drop-ins are merged
     # Without pod cgroups the resize code panics, and force-deleting a starting pod can reach it.
     "featureGates": {"InPlacePodVerticalScaling": False},
     "failCgroupV1": False,
