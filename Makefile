@@ -38,3 +38,12 @@ image:
 
 e2e: $(READY)
 	$(BIN)/python -m testbed.e2e
+
+# Fuzzes the C scanner under ASan and UBSan. The tree of a failed run stays in build/fuzz/sys.
+FUZZ_SECONDS ?= 30
+.PHONY: fuzz
+fuzz:
+	rm -rf build/fuzz && mkdir -p build/fuzz/sys
+	$(CC) -std=c11 -g -O1 -Wall -Wextra -Wconversion -Wshadow -fsanitize=address,undefined -fno-sanitize-recover=all \
+		native/*.c native/fuzz/*.c -o build/fuzz/fuzz
+	build/fuzz/fuzz build/fuzz/sys $(FUZZ_SECONDS) $(FUZZ_SEED)
