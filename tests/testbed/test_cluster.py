@@ -46,7 +46,7 @@ def test_a_new_kubelet_refuses_a_pod_wider_than_a_zone_at_once(cluster, node):
 def test_an_admitted_pod_holds_one_zone_until_it_finishes(cluster, node):
     cluster.api.create_pod(pod("fits", container(cpu=16, memory="1Gi", extra={GPU: 1}), node=node.name))
     assert cluster.api.wait_verdict("fits") == "Admitted"
-    [held] = node.get_pod("fits").containers
+    [held] = next(p.containers for p in node.list_pods() if p.name == "fits")
     assert sorted(held.cpu_ids) == [*range(8, 16), *range(24, 32)]
     assert list(held.devices[0].device_ids) == ["g1"]
 
