@@ -1,0 +1,57 @@
+"""A quick proof that some pods are all admitted, in any order and whatever else leaves meanwhile."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from numafit.bits import union
+from numafit.demand import Demand, Role
+from numafit.policy import Option, Scope, TopologyPolicy
+from numafit.resources import CPU
+from numafit.zones import NodeState
+
+
+def has_ample_room(state: NodeState, demands: Iterable[Demand]) -> bool:
+    """Whether one zone could hold every container at once, with nothing reused. False proves nothing.
+
+    Each container is then offered that zone, if no lower one, however the others were placed.
+    """
+    machine, policy = state.machine, state.machine.policy
+    needs: Counter[str] = Counter()
+    only_lowest = False
+    for demand in demands:
+        for request in demand.containers:
+            if policy.static_cpus and request.cpus:
+                if Option.FULL_CORES in policy.enabled and request.cpus % machine.cpus.threads_per_core:
+                    return False
+                needs[CPU] += request.cpus
+            if policy.static_memory:
+                if request.fractional_bytes:
+                    return False
+                for resource, size in request.memory:
+                    needs[resource] += size
+            for resource, count in request.devices:
+                if resource in machine.device_index:
+                    needs[resource] += count
+            # An init container that lands in a tighter zone ties its successors to it. Under pod scope the zone
+            # is chosen without regard to hugepages that only a sidecar wants.
+            only_lowest |= request.role is Role.INIT
+        only_lowest |= policy.scope is Scope.POD and any(r.role is Role.SIDECAR for r in demand.containers)
+
+    if Option.FULL_CORES in policy.enabled:
+        whole = union(core for core in machine.cpus.cores if core & machine.cpus.allocatable == core)
+        if (whole & state.free_cpus).bit_count() < needs[CPU]:
+            return False
+    if policy.static_memory and any(group.bit_count() > 1 for group in state.groups):
+        return False
+    if Option.PREFER_CLOSEST in policy.enabled and only_lowest and policy.topology is not TopologyPolicy.NONE:
+        own_distances = [row[zone] for zone, row in enumerate(machine.distances)]
+        if own_distances and own_distances[0] > min(own_distances):
+            return False
+    zones = range(1 if only_lowest else len(machine.zone_ids))
+    return any(_holds(state, zone, needs) for zone in zones)
+
+
+def _holds(state: NodeState, zone: int, needs: Counter[str]) -> bool:
+    amounts = state.amounts(zone)
+    # Asking for at least 1 covers a limit of 0, which is refused where no device is healthy.
+    return all(r in amounts and amounts[r].available >= max(1, need) for r, need in needs.items())

@@ -1,0 +1,98 @@
+"""The device manager. Among the devices that suit a hint it picks at random, so an allocation has several outcomes."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+from operator import add, sub
+
+from msgspec import Struct
+
+from numafit.admission.hints import Hint, Offer, masks_of_width, narrowest
+from numafit.admission.verdict import Reason, Refused, Stop, Undecided
+from numafit.bits import union
+from numafit.demand import Request, Role
+from numafit.policy import TopologyPolicy
+from numafit.zones import DevicePool, Machine
+
+MAX_SPLITS = 64
+
+PerClass = tuple[int, ...]
+
+
+class DeviceBook(Struct, frozen=True, gc=False):
+    """The devices of one pool part-way through one pod's admission."""
+
+    pool: DevicePool
+    free: PerClass
+    reusable: PerClass  # held by the pod's plain init containers, and not yet passed on
+    reach: int = 0  # the zones that any pick so far could have taken from
+    sampled: bool = False  # this stands for more splits than were listed
+
+    def offer(self, machine: Machine, need: int) -> Offer:
+        if self.sampled:
+            raise Stop(Undecided(f"the kubelet can split {self.pool.resource} over the zones in too many ways"))
+        pool = self.pool
+        candidates = tuple(map(add, self.free, self.reusable))
+        tied = [zones for zones, count in zip(pool.classes, self.reusable, strict=True) if zones and count]
+
+        def room(mask: int) -> int:
+            return pool.count_in(mask, candidates)
+
+        def accepts(mask: int) -> bool:
+            return room(mask) >= need and all(zones & mask for zones in tied)
+
+        return Offer(pool.resource, need, _width(pool, len(machine.zone_ids), need), accepts, room, union(tied))
+
+    def allocate(self, machine: Machine, request: Request, need: int, hint: Hint) -> list["DeviceBook"]:
+        pool = self.pool
+        available = sum(self.free) + sum(self.reusable)
+        if available < need or not any(pool.allocatable):  # with no healthy device even a limit of 0 is refused
+            cause, detail = f"too few {pool.resource} are free for {request}", f"needs {need}, {available} free"
+            raise Stop(Refused(Reason.UNEXPECTED, cause, detail, request.name, (pool.resource,)))
+
+        # Reusable devices go first, then those in the hint's zones, then any. Chance acts in the last tier needed.
+        nothing = (0,) * len(pool.classes)
+        aligned = tuple(
+            count if zones & hint.zones else 0 for zones, count in zip(pool.classes, self.free, strict=True)
+        )
+        certain, tier = nothing, nothing
+        for tier in (self.reusable, aligned, tuple(map(sub, self.free, aligned))):
+            if sum(certain) + sum(tier) >= need:
+                break
+            certain = tuple(map(add, certain, tier))
+        rest = need - sum(certain)
+        reach = self.reach | union(z for z, a, b in zip(pool.classes, certain, tier, strict=True) if a or (rest and b))
+
+        if machine.policy.topology is TopologyPolicy.NONE:  # no verdict depends on the zones of devices there
+            splits, sampled = [next(_splits(tier, rest))], False
+        else:
+            splits = list(islice(_splits(tier, rest), MAX_SPLITS + 1))
+            sampled = self.sampled or len(splits) > MAX_SPLITS
+        picks = (tuple(map(add, certain, split)) for split in (splits[:1] if sampled else splits))
+        return [self._after(request, taken, reach, sampled) for taken in picks]
+
+    def _after(self, request: Request, taken: PerClass, reach: int, sampled: bool) -> "DeviceBook":
+        reused = tuple(map(min, taken, self.reusable))
+        fresh = tuple(map(sub, taken, reused))
+        reusable = map(add, self.reusable, fresh) if request.role is Role.INIT else map(sub, self.reusable, reused)
+        return DeviceBook(self.pool, tuple(map(sub, self.free, fresh)), tuple(reusable), reach, sampled)
+
+
+def _splits(counts: Sequence[int], total: int) -> Iterator[PerClass]:
+    """Every way to take `total` devices from classes that have these counts."""
+    if len(counts) == 1:
+        yield (total,)
+        return
+    for first in range(min(total, counts[0]), max(0, total - sum(counts[1:])) - 1, -1):
+        for rest in _splits(counts[1:], total - first):
+            yield (first, *rest)
+
+
+@lru_cache(1024)
+def _width(pool: DevicePool, zone_count: int, need: int) -> int:
+    # Adding up zones counts a device that is in two of them twice, so that gives only a lower bound.
+    per_zone = (pool.count_in(1 << zone, pool.capacity) for zone in range(zone_count))
+    for width in range(narrowest(per_zone, need, zone_count), zone_count):
+        if any(pool.count_in(mask, pool.capacity) >= need for mask in masks_of_width(zone_count, width)):
+            return width
+    return zone_count

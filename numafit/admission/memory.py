@@ -1,0 +1,141 @@
+"""The memory manager's Static policy, which treats memory and hugepages together."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+
+from msgspec import Struct
+
+from numafit.admission.hints import Hint, Offer, masks_of_width, narrowest
+from numafit.admission.verdict import Reason, Refused, Stop
+from numafit.bits import ids_of, mask_of
+from numafit.demand import Amounts, Request, Role
+from numafit.resources import format_amount
+from numafit.zones import Machine, PerZone, Share, merge_shares
+
+
+class MemoryBook(Struct, frozen=True, gc=False):
+    """The memory part-way through one pod's admission."""
+
+    free: tuple[PerZone, ...]
+    groups: PerZone
+    held: tuple[Share, ...] = ()  # by sidecars and app containers
+    reusable: tuple[Share, ...] = ()  # by plain init containers, and not yet passed on
+
+    def offers(self, machine: Machine, request: Request) -> list[Offer]:
+        if not (request.memory and machine.policy.static_memory) or request.fractional_bytes:
+            return []
+        accepts = partial(self._accepts, machine, request.memory)
+        # When nothing fits, the kubelet mistakes the empty answer for "no opinion", and fails later, in allocation.
+        if not any(map(accepts, self._largest_masks())):
+            return []
+        width = _width(machine, request.memory)
+        return [Offer(r, need, width, accepts, partial(self._room, machine, r)) for r, need in request.memory]
+
+    def allocate(self, machine: Machine, request: Request, hint: Hint) -> "MemoryBook":
+        if not (request.memory and machine.policy.static_memory):
+            return self
+        zones = self._zones_for(machine, request, hint)
+        free, held, reusable = list(self.free), list(self.held), list(self.reusable)
+        for resource, need in request.memory:
+            reused = min(need, self._reusable(resource, zones))
+            if need > reused:
+                index = machine.memory_index[resource]
+                free[index] = _fill_ascending(free[index], zones, need - reused)
+            if request.role is Role.INIT:
+                reusable.append(Share(resource, zones, need - reused))
+            else:
+                held.append(Share(resource, zones, need))
+                if reused:
+                    reusable.append(Share(resource, zones, -reused))
+        groups = tuple(zones if zones >> zone & 1 else group for zone, group in enumerate(self.groups))
+        return MemoryBook(tuple(free), groups, merge_shares(held), merge_shares(reusable))
+
+    def _zones_for(self, machine: Machine, request: Request, hint: Hint) -> int:
+        if request.fractional_bytes:
+            raise _refusal(request, f"the memory of {request} is not a whole number of bytes", "write it in Mi or Gi")
+        zones = hint.zones
+        if not zones or any(self._free_in(machine, resource, zones) < need for resource, need in request.memory):
+            zones = self._best_mask(machine, request.memory, containing=zones)
+            if not zones or (hint.preferred and zones.bit_count() != _width(machine, request.memory)):
+                cause = f"no zone, and no permitted group of zones, has the memory for {request}"
+                raise _refusal(request, cause, self._shortage(machine, request), hint.zones)
+        if zones.bit_count() > 1 and not self._permits(zones):
+            cause = f"the memory of {request} would span zones that other pods use in another way"
+            raise _refusal(request, cause, self._shortage(machine, request), zones)
+        return zones
+
+    def _best_mask(self, machine: Machine, needs: Amounts, containing: int) -> int:
+        zone_count = len(self.groups)
+        if any(m & containing == containing and self._accepts(machine, needs, m) for m in self._largest_masks()):
+            for width in range(_width(machine, needs), zone_count + 1):
+                for mask in masks_of_width(zone_count, width):
+                    if mask & containing == containing and self._accepts(machine, needs, mask):
+                        return mask
+        return 0
+
+    def _largest_masks(self) -> set[int]:
+        """Every permitted mask is one of these, or a part of the unused zones."""
+        unused = mask_of(zone for zone, group in enumerate(self.groups) if not group)
+        return {unused, *self.groups} - {0}
+
+    def _permits(self, mask: int) -> bool:
+        """A zone gives memory alone or as part of one group, never both."""
+        return all(self.groups[zone] in (0, mask) for zone in ids_of(mask))
+
+    def _accepts(self, machine: Machine, needs: Amounts, mask: int) -> bool:
+        return self._permits(mask) and all(self._room(machine, resource, mask) >= need for resource, need in needs)
+
+    def _room(self, machine: Machine, resource: str, mask: int) -> int:
+        return self._free_in(machine, resource, mask) + self._reusable(resource, mask)
+
+    def _free_in(self, machine: Machine, resource: str, mask: int) -> int:
+        index = machine.memory_index.get(resource)
+        return 0 if index is None else _sum_in(self.free[index], mask)
+
+    def _reusable(self, resource: str, mask: int) -> int:
+        for share in self.reusable:
+            if share.zones == mask and share.resource == resource:
+                return share.amount
+        return 0
+
+    def _shortage(self, machine: Machine, request: Request) -> str:
+        def describe(resource: str, need: int) -> str:
+            free = (self._room(machine, resource, 1 << zone) for zone in range(len(self.groups)))
+            amounts = " + ".join(format_amount(resource, amount) for amount in free)
+            return f"needs {format_amount(resource, need)} {resource}, {amounts} free"
+
+        return ", and ".join(describe(*each) for each in request.memory)
+
+
+def _sum_in(amounts: Sequence[int], mask: int) -> int:
+    if mask & (mask - 1) == 0:
+        return amounts[mask.bit_length() - 1]
+    return sum(amounts[zone] for zone in ids_of(mask))
+
+
+def _fill_ascending(free: PerZone, zones: int, size: int) -> PerZone:
+    left = list(free)
+    for zone in ids_of(zones):
+        taken = min(size, left[zone])
+        left[zone] -= taken
+        size -= taken
+    return tuple(left)
+
+
+@lru_cache(1024)
+def _width(machine: Machine, needs: Amounts) -> int:
+    """The fewest zones that hold all the needs at once when idle."""
+    zone_count = len(machine.zone_ids)
+    index = machine.memory_index
+    pools = [(machine.memory[index[resource]].allocatable, need) for resource, need in needs if resource in index]
+    at_least = max((narrowest(allocatable, need, zone_count) for allocatable, need in pools), default=1)
+    for width in range(at_least, zone_count):
+        for mask in masks_of_width(zone_count, width):
+            if all(_sum_in(allocatable, mask) >= need for allocatable, need in pools):
+                return width
+    return zone_count
+
+
+def _refusal(request: Request, cause: str, detail: str, zones: int = 0) -> Stop:
+    resources = tuple(resource for resource, _ in request.memory)
+    return Stop(Refused(Reason.UNEXPECTED, cause, detail, request.name, resources, zones))

@@ -1,0 +1,52 @@
+"""Puts into words why the topology manager found no zones for a container or a pod."""
+
+from collections.abc import Sequence
+
+from numafit.admission.hints import Offer
+from numafit.admission.verdict import Reason, Refused
+from numafit.bits import union
+from numafit.demand import Demand, Request, Role
+from numafit.policy import TopologyPolicy
+from numafit.resources import CPU, format_amount
+from numafit.zones import Machine
+
+
+def explain_misfit(machine: Machine, demand: Demand, request: Request, offers: Sequence[Offer]) -> Refused:
+    zones = [1 << zone for zone in range(len(machine.zone_ids))]
+    tied_to = union(offer.tied_to for offer in offers)
+    one_zone = machine.policy.topology is TopologyPolicy.SINGLE_NUMA_NODE or all(o.width == 1 for o in offers)
+    if one_zone and tied_to and any(all(offer.room(zone) >= offer.need for offer in offers) for zone in zones):
+        cause = _tie(machine, demand, request, offers, tied_to)
+        zones = [tied_to]
+    elif one_zone:
+        cause = f"no single zone has room for {request}"
+    elif len({offer.width for offer in offers}) > 1:
+        widths = ", ".join(f"{offer.width} for {offer.resource}" for offer in offers)
+        cause = f"the resources of {request} need different numbers of zones ({widths})"
+    else:
+        cause = f"no {offers[0].width} zones together have room for {request}"
+
+    # Name the resources that fit nowhere; failing that, those that fit only in different places.
+    blamed = (
+        [offer for offer in offers if all(offer.room(zone) < offer.need for zone in zones)]
+        or [offer for offer in offers if any(offer.room(zone) < offer.need for zone in zones)]
+        or offers
+    )
+    detail = ", and ".join(_shortage(offer, zones) for offer in blamed)
+    return Refused(Reason.TOPOLOGY, cause, detail, request.name, tuple(offer.resource for offer in blamed), tied_to)
+
+
+def _tie(machine: Machine, demand: Demand, request: Request, offers: Sequence[Offer], zones: int) -> str:
+    tying = {offer.resource for offer in offers if offer.tied_to}
+    init = next(
+        c
+        for c in demand.containers
+        if c.role is Role.INIT and any(count and resource in tying for resource, count in ((CPU, c.cpus), *c.devices))
+    )
+    return f'{init} takes zone {"+".join(map(str, machine.ids(zones)))} and ties "{request.name}" to it'
+
+
+def _shortage(offer: Offer, zones: Sequence[int]) -> str:
+    free = " + ".join(format_amount(offer.resource, offer.room(zone)) for zone in zones)
+    noun = "CPUs" if offer.resource == CPU else offer.resource
+    return f"needs {format_amount(offer.resource, offer.need)} {noun}, {free} free"

@@ -1,0 +1,57 @@
+"""What admission can answer."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from numafit.zones import Holding, NodeState
+
+
+class Reason(StrEnum):
+    """The `status.reason` that the kubelet would give."""
+
+    TOPOLOGY = "TopologyAffinityError"
+    SMT = "SMTAlignmentError"
+    UNEXPECTED = "UnexpectedAdmissionError"
+
+
+class Outcome(Struct, frozen=True, gc=False):
+    state: NodeState
+    holding: Holding  # for the pod's whole life
+    transient: Holding  # memory that only init containers use, and that comes back when the next container starts
+
+
+class Admitted(Struct, frozen=True, gc=False):
+    """Admitted whatever the kubelet picks. There are several outcomes where it picks devices at random."""
+
+    outcomes: tuple[Outcome, ...]
+    zones: int  # every zone that the pod may get something from
+    exhaustive: bool = True  # False when there were too many outcomes to list
+
+
+class Refused(Struct, frozen=True, gc=False):
+    reason: Reason
+    cause: str  # the same on every node that refuses the pod in the same way
+    detail: str  # this node's figures
+    container: str = ""  # empty when the pod was judged whole
+    resources: tuple[str, ...] = ()
+    zones: int = 0  # where the container was confined to, if anywhere
+
+    def __str__(self) -> str:
+        return f"{self.cause} ({self.detail})"
+
+
+class Undecided(Struct, frozen=True, gc=False):
+    """The kubelet may admit the pod or refuse it."""
+
+    cause: str
+
+
+Verdict = Admitted | Refused | Undecided
+
+
+class Stop(Exception):
+    """Ends one line of admission early. It never leaves this package."""
+
+    def __init__(self, verdict: Refused | Undecided) -> None:
+        self.verdict = verdict

@@ -1,0 +1,141 @@
+"""What a pod asks of a node: totals for the node-level fit, and each container's part for the zones."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
+from functools import lru_cache
+
+import msgspec
+from msgspec import Struct
+
+from numafit.kube.objects import Container, PodSpec, Resources
+from numafit.quantity import Quantity, parse_milli, parse_whole
+from numafit.resources import CPU, MEMORY, PODS, is_extended, is_memory
+
+Amounts = tuple[tuple[str, int], ...]
+
+
+class Role(Enum):
+    """The value is how a message names it."""
+
+    INIT = "init container"
+    SIDECAR = "sidecar"
+    APP = "container"
+    POD = "the pod"
+
+
+class Request(Struct, frozen=True, cache_hash=True, gc=False):
+    """What the kubelet's static policies would give one container, or under pod scope the whole pod."""
+
+    role: Role
+    name: str = ""
+    cpus: int = 0  # exclusive CPUs
+    memory: Amounts = ()  # memory and hugepages to pin, in bytes
+    devices: Amounts = ()  # a count of 0 stays, because it still gives hints
+    fractional_bytes: bool = False  # as in 1.1Gi, which the memory manager cannot allocate
+
+    def __str__(self) -> str:
+        return f'{self.role.value} "{self.name}"' if self.name else self.role.value
+
+
+class Demand(Struct, frozen=True, cache_hash=True, gc=False):
+    totals: Amounts  # CPU in thousandths; a pod slot included
+    containers: tuple[Request, ...]  # in the order of admission
+    pod: Request
+
+    @property
+    def may_be_zoned(self) -> bool:
+        """Whether any kubelet, however it is set up, could refuse the pod for topology."""
+        return bool(self.pod.memory or self.pod.devices)
+
+
+def demand_of(spec: PodSpec) -> Demand:
+    """Pods that ask for the same share one Demand, so that it is computed once and compared by identity."""
+    containers = [
+        [(c.name, c.restart_policy, c.resources) for c in cs] for cs in (spec.init_containers, spec.containers)
+    ]
+    return _cached_demand(msgspec.msgpack.encode((*containers, spec.resources, spec.overhead)))
+
+
+_Containers = list[tuple[str, str, Resources]]
+_KEY = msgspec.msgpack.Decoder(tuple[_Containers, _Containers, Resources | None, dict[str, Quantity]])
+
+
+@lru_cache(8192)
+def _cached_demand(key: bytes) -> Demand:
+    inits, apps, pod_resources, overhead = _KEY.decode(key)
+    roles = [Role.SIDECAR if restart == "Always" else Role.INIT for _, restart, _ in inits] + [Role.APP] * len(apps)
+    containers = [Container(name, resources) for name, _, resources in inits + apps]
+    asked = [_amounts(_requests(c.resources)) for c in containers]
+
+    totals = _peak(roles, asked)
+    pod_level = _pod_level(pod_resources, totals)
+    totals |= pod_level
+    for resource, amount in _amounts(overhead).items():
+        totals[resource] = totals.get(resource, 0) + amount
+
+    # The CPU and memory managers ignore a pod that has pod-level resources.
+    pinned = not pod_level and all(_is_guaranteed(c.resources) for c in containers)
+    requests = tuple(_request(*each, pinned) for each in zip(roles, containers, asked, strict=True))
+    return Demand(_sorted({r: n for r, n in totals.items() if n} | {PODS: 1}), requests, _whole_pod(requests))
+
+
+def _requests(resources: Resources) -> dict[str, Quantity]:
+    return resources.limits | resources.requests  # as the API server defaults them
+
+
+def _amounts(quantities: Mapping[str, Quantity]) -> dict[str, int]:
+    return {r: parse_milli(q) if r == CPU else parse_whole(q) for r, q in quantities.items()}
+
+
+def _sorted(amounts: Mapping[str, int]) -> Amounts:
+    return tuple(sorted(amounts.items()))
+
+
+def _peak(roles: Sequence[Role], amounts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    """The most that is in use at one time: a plain init container runs beside the sidecars before it, then ends."""
+    running: dict[str, int] = {}
+    peak: dict[str, int] = {}
+    for role, asked in zip(roles, amounts, strict=True):
+        for resource, amount in asked.items():
+            in_use = running.get(resource, 0) + amount
+            peak[resource] = max(peak.get(resource, 0), in_use)
+            if role is not Role.INIT:
+                running[resource] = in_use
+    return peak
+
+
+def _pod_level(resources: Resources | None, of_containers: Mapping[str, int]) -> dict[str, int]:
+    if resources is None:
+        return {}
+    defaults = {r: of_containers.get(r, limit) for r, limit in _amounts(resources.limits).items()}
+    return {r: n for r, n in (defaults | _amounts(resources.requests)).items() if r == CPU or is_memory(r)}
+
+
+def _is_guaranteed(resources: Resources) -> bool:
+    requests = _requests(resources)
+    return all(0 < parse_milli(resources.limits.get(r, 0)) == parse_milli(requests[r]) for r in (CPU, MEMORY))
+
+
+def _request(role: Role, container: Container, asked: Mapping[str, int], pinned: bool) -> Request:
+    devices = _sorted({r: n for r, n in asked.items() if is_extended(r)})
+    if not pinned:
+        return Request(role, container.name, devices=devices)
+    cpus, fraction = divmod(asked[CPU], 1000)
+    memory = _sorted({r: n for r, n in asked.items() if is_memory(r)})
+    quantities = _requests(container.resources)
+    fractional_bytes = any(parse_milli(quantities[r]) % 1000 for r, _ in memory)
+    return Request(role, container.name, 0 if fraction else cpus, memory, devices, fractional_bytes)
+
+
+def _whole_pod(requests: Sequence[Request]) -> Request:
+    roles = [r.role for r in requests]
+    # The memory manager leaves out a hugepage size that no app container asks for.
+    of_apps = {resource for r in requests if r.role is Role.APP for resource, _ in r.memory}
+    memory = _peak(roles, (dict(r.memory) for r in requests))
+    return Request(
+        Role.POD,
+        cpus=_peak(roles, ({CPU: r.cpus} for r in requests)).get(CPU, 0),
+        memory=_sorted({r: n for r, n in memory.items() if r in of_apps}),
+        devices=_sorted(_peak(roles, (dict(r.devices) for r in requests))),
+        fractional_bytes=any(r.fractional_bytes for r in requests),
+    )

@@ -1,0 +1,81 @@
+"""Reads a JSON or YAML file however an editor saved it, and refuses one that is too large or too deep."""
+
+import codecs
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from numafit.errors import SetupError
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 64
+MAX_VALUES = 100_000  # with aliases expanded
+
+_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    """The file's one document. A file with nothing but comments gives an empty mapping."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
+        documents = _parse(_text(data, encoding))
+        if len(documents) > 1:
+            raise ValueError(f"it holds {len(documents)} documents, and one is expected")
+        if documents and not isinstance(documents[0], dict):
+            raise ValueError("it does not hold a mapping of keys to values")
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise SetupError(f"cannot read {path}: {error.problem}{where}") from None
+    except (ValueError, yaml.YAMLError) as error:
+        raise SetupError(f"cannot read {path}: {error}") from None
+    return documents[0] if documents else {}
+
+
+def _text(data: bytes, encoding: str) -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError:  # a legacy code page, which in these files only a comment would need
+        return data.decode("cp1252")
+
+
+def _parse(text: str) -> list[Any]:
+    if text.lstrip().startswith("{"):
+        try:  # JSON may be indented with tabs, which YAML forbids
+            text = json.dumps(json.loads(text), ensure_ascii=False)
+        except RecursionError:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
+        except json.JSONDecodeError:
+            text = text.expandtabs(1)  # YAML's flow style, perhaps with comments
+    _check_limits(text)
+    return [document for document in yaml.load_all(text, _LOADER) if document is not None]
+
+
+def _check_limits(text: str) -> None:
+    """On the stream of events, before anything is built."""
+    values = 0
+    opened: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    for event in yaml.parse(text, _LOADER):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in opened):
+                raise ValueError(f"the alias *{event.anchor} refers to itself")
+            values += sizes.get(event.anchor, 0)
+        values += 1
+        if len(opened) > MAX_DEPTH:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+        if values > MAX_VALUES:
+            raise ValueError(f"it holds more than {MAX_VALUES:,} values")

@@ -1,0 +1,18 @@
+"""What an NRT says, in the admission model's terms."""
+
+from msgspec import Struct
+
+from numafit.nrt.fingerprint import Fingerprint
+from numafit.zones import Holding, NodeState
+
+
+class Report(Struct, frozen=True):
+    """`state` has everything in `pods` and `maybe_held` taken out already. Both are keyed by the kubelet's pod UID."""
+
+    state: NodeState
+    pods: dict[str, Holding] = {}
+    maybe_held: dict[str, Holding] = {}  # what a pod may give back, or may never have had, while it still runs
+    names_pods: bool = True  # False for another exporter's NRT, which does not say whom it counts
+    fingerprint: Fingerprint | None = None
+    stale: str = ""  # why the agent no longer vouches for it
+    inexact: str = ""  # why `maybe_held` includes bounds drawn from pod specs

@@ -1,0 +1,52 @@
+"""Runs a long-lived program: logging, signals, its tasks, and a clean exit."""
+
+import asyncio
+import logging
+import signal
+import sys
+import time
+from collections.abc import Coroutine
+from typing import Any
+
+from numafit.errors import SetupError
+from numafit.text import printable
+
+
+class _OneLine(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
+        return f"{stamp}.{int(record.msecs):03}Z {record.levelname.lower()} {printable(record.message)}"
+
+
+def run_service(program: str, log_level: str, main: Coroutine[Any, Any, None]) -> int:
+    """Runs `main` until it returns, or until SIGTERM or SIGINT cancels it. Returns the exit status."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    for package in ("numafit", program.replace("-", "_")):
+        logging.getLogger(package).setLevel(log_level.upper())
+    try:
+        asyncio.run(_until_signalled(main))
+    except SetupError as error:
+        print(f"{program}: {printable(str(error))}", file=sys.stderr)
+        return 1
+    return 0
+
+
+async def _until_signalled(main: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(main)
+    for signum in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signum, task.cancel)
+    await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()
+
+
+async def run_together(*coroutines: Coroutine[Any, Any, None]) -> None:
+    """The first to fail ends them all, with its own exception."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for coroutine in coroutines:
+                group.create_task(coroutine)
+    except* SetupError as failures:
+        raise failures.exceptions[0] from None
