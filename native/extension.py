@@ -18,5 +18,5 @@ builder.set_source(
     sources=sorted(map(str, NATIVE.glob("*.c"))),
     depends=sorted(map(str, NATIVE.glob("*.h"))),
     include_dirs=[str(NATIVE)],
-    extra_compile_args=["-std=c11"],
+    extra_compile_args=["-std=c11", "-fvisibility=hidden"],
 )

@@ -16,6 +16,7 @@ typedef struct {
 
 /* Ids must be below NF_MAX_CPUS: the parsers see to that. */
 void nf_idset_add(nf_idset *set, int id);
+void nf_idset_add_range(nf_idset *set, int first, int last);
 void nf_idset_remove(nf_idset *set, int id);
 bool nf_idset_has(const nf_idset *set, int id);
 int nf_idset_count(const nf_idset *set);

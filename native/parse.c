@@ -77,8 +77,7 @@ bool nf_parse_list(nf_text text, int limit, nf_idset *ids)
             return false;
         if (first > last || last >= limit)
             return false;
-        for (int id = (int)first; id <= last; id++)
-            nf_idset_add(ids, id);
+        nf_idset_add_range(ids, (int)first, (int)last);
     } while (take(&text, ","));
     return !text.size;
 }

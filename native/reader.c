@@ -15,13 +15,22 @@
 
 enum { SMALLEST_PAGE = 4096 };
 
-nf_path nf_path_of(const char *format, ...)
+static size_t append(nf_path *path, size_t at, const char *text)
 {
+    size_t size = strnlen(text, sizeof path->text - 1 - at);
+    memcpy(path->text + at, text, size);
+    path->text[at + size] = '\0';
+    return at + size;
+}
+
+nf_path nf_path_of(const char *before, int64_t number, const char *after)
+{
+    char digits[sizeof "9223372036854775807"] = {0}, *first = &digits[sizeof digits - 1];
+    do
+        *--first = (char)('0' + number % 10);
+    while (number /= 10);
     nf_path path;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(path.text, sizeof path.text, format, arguments);
-    va_end(arguments);
+    append(&path, append(&path, append(&path, 0, before), first), after);
     return path;
 }
 

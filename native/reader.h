@@ -21,7 +21,8 @@ typedef struct {
     char text[96];
 } nf_path;
 
-__attribute__((format(printf, 1, 2))) nf_path nf_path_of(const char *format, ...);
+/* ("cpu", 3, "/online") gives "cpu3/online". With printf, naming files would cost more than parsing them. */
+nf_path nf_path_of(const char *before, int64_t number, const char *after);
 
 /* Both fill the error, and return NF_FAILED. */
 __attribute__((format(printf, 3, 4))) nf_outcome nf_fail(const nf_reader *, const char *path, const char *cause, ...);

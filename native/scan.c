@@ -23,12 +23,12 @@ static bool read_machine(const nf_reader *root, const nf_reader *cpu_folder, nf_
     nf_idset cpus;
     if (!nf_read_online_cpus(cpu_folder, &cpus) || !any_left(cpu_folder, &cpus, ".", "no CPU is online"))
         return false;
-    hardware->mask_size = (size_t)nf_idset_last(&cpus) / 8 + 1;
+    hardware->mask_words = (size_t)nf_idset_last(&cpus) / 64 + 1;
     if (!nf_read_zones(root, &cpus, hardware) || !any_left(root, &cpus, "devices/system/node", "no zone has a CPU"))
         return false;
     if (!nf_group_cpus(cpu_folder, &cpus, hardware) || !any_left(cpu_folder, &cpus, ".", "no CPU is online"))
         return false;
-    nf_groups_restrict(&hardware->zone_cpus, hardware->mask_size, &cpus);
+    nf_groups_restrict(&hardware->zone_cpus, hardware->mask_words, &cpus);
     return true;
 }
 

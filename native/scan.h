@@ -28,13 +28,13 @@ typedef struct {
 /* Disjoint sets of CPUs. */
 typedef struct {
     int count;
-    int64_t *ids;   /* -1 where the kernel gives none */
-    uint8_t *masks; /* `mask_size` bytes each, the lowest CPUs first on any architecture */
+    int64_t *ids;    /* -1 where the kernel gives none */
+    uint64_t *masks; /* `mask_words` words each, little-endian on any architecture */
 } nf_groups;
 
 typedef struct {
     bool numa; /* if false there is one zone, whose memory sysfs does not tell */
-    size_t mask_size;
+    size_t mask_words;
     nf_groups zone_cpus;              /* by id */
     nf_zone *zones;                   /* in step with `zone_cpus` */
     nf_groups cores, sockets, caches; /* by lowest CPU; several sockets may have the same id */

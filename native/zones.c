@@ -2,6 +2,7 @@
 #include "zones.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "groups.h"
@@ -22,7 +23,7 @@ static bool out_of_memory(const nf_reader *reader)
 static bool allocate_zones(const nf_reader *reader, int count, nf_hardware *hardware)
 {
     hardware->zones = calloc((size_t)count, sizeof *hardware->zones);
-    return (hardware->zones && nf_groups_allocate(&hardware->zone_cpus, count, hardware->mask_size)) ||
+    return (hardware->zones && nf_groups_allocate(&hardware->zone_cpus, count, hardware->mask_words)) ||
            out_of_memory(reader);
 }
 
@@ -45,9 +46,11 @@ static bool read_hugepages(const nf_reader *reader, const char *folder, nf_zone 
     int count;
     if (nf_list_page_sizes(reader, folder, sizes, &count) == NF_FAILED)
         return false;
+    char prefix[NF_PATH_SIZE];
+    snprintf(prefix, sizeof prefix, "%s/hugepages-", folder);
     for (int i = 0; i < count; i++) {
         nf_pages pages = {.size_kib = sizes[i]};
-        nf_path path = nf_path_of("%s/hugepages-%lldkB/nr_hugepages", folder, (long long)sizes[i]);
+        nf_path path = nf_path_of(prefix, sizes[i], "kB/nr_hugepages");
         nf_outcome outcome = nf_read_integer(reader, path.text, 0, &pages.count);
         if (outcome == NF_FAILED)
             return false;
@@ -62,7 +65,7 @@ static bool read_distances(const nf_reader *reader, int id, const zone_ids *ids,
 {
     int64_t row[NF_MAX_ZONES];
     int length = 0;
-    if (nf_read_distances(reader, nf_path_of("node%d/distance", id).text, row, &length) == NF_FAILED)
+    if (nf_read_distances(reader, nf_path_of("node", id, "/distance").text, row, &length) == NF_FAILED)
         return false;
     const nf_idset *columns = length == nf_idset_count(&ids->online) ? &ids->online : &ids->possible;
     if (length != nf_idset_count(columns))
@@ -84,9 +87,9 @@ static bool read_distances(const nf_reader *reader, int id, const zone_ids *ids,
 
 static bool read_zone_cpus(const nf_reader *reader, int id, nf_idset *cpus)
 {
-    nf_outcome outcome = nf_read_list(reader, nf_path_of("node%d/cpulist", id).text, NF_MAX_CPUS, cpus);
+    nf_outcome outcome = nf_read_list(reader, nf_path_of("node", id, "/cpulist").text, NF_MAX_CPUS, cpus);
     if (outcome == NF_ABSENT)
-        outcome = nf_read_map(reader, nf_path_of("node%d/cpumap", id).text, cpus);
+        outcome = nf_read_map(reader, nf_path_of("node", id, "/cpumap").text, cpus);
     return outcome != NF_FAILED;
 }
 
@@ -101,9 +104,9 @@ static bool read_numa_zones(const nf_reader *reader, const zone_ids *ids, nf_ids
         if (!read_zone_cpus(reader, id, &members))
             return false;
         nf_idset_take(&members, &unclaimed); /* emulated zones repeat CPUs, which must be counted once */
-        nf_groups_append(&hardware->zone_cpus, hardware->mask_size, id, &members);
-        if (nf_read_memtotal(reader, nf_path_of("node%d/meminfo", id).text, &zone->memory_kib) == NF_FAILED ||
-            !read_hugepages(reader, nf_path_of("node%d/hugepages", id).text, zone) ||
+        nf_groups_append(&hardware->zone_cpus, hardware->mask_words, id, &members);
+        if (nf_read_memtotal(reader, nf_path_of("node", id, "/meminfo").text, &zone->memory_kib) == NF_FAILED ||
+            !read_hugepages(reader, nf_path_of("node", id, "/hugepages").text, zone) ||
             !read_distances(reader, id, ids, zone))
             return false;
     }
@@ -115,7 +118,7 @@ static bool read_whole_machine(const nf_reader *root, const nf_idset *cpus, nf_h
 {
     if (!allocate_zones(root, 1, hardware))
         return false;
-    nf_groups_append(&hardware->zone_cpus, hardware->mask_size, 0, cpus);
+    nf_groups_append(&hardware->zone_cpus, hardware->mask_words, 0, cpus);
     nf_zone *zone = hardware->zones;
     if (!(zone->distances = malloc(sizeof *zone->distances)))
         return out_of_memory(root);

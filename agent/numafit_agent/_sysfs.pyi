@@ -2,7 +2,5 @@
 
 from typing import Any
 
-from _cffi_backend import FFI
-
-ffi: FFI
+ffi: Any
 lib: Any

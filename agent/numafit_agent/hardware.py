@@ -1,6 +1,7 @@
 """The machine's zones and CPU layout, read from sysfs by the C scanner. Sets of CPUs are bit masks."""
 
 import os
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -33,35 +34,36 @@ class Hardware(msgspec.Struct, frozen=True):
 
 def scan(sysfs: Path) -> Hardware:
     """Read the machine whose /sys is mounted at `sysfs`."""
-    raw: Any = ffi.new("nf_hardware *")
-    error: Any = ffi.new("nf_error *")
+    raw = ffi.new("nf_hardware *")
+    error = ffi.new("nf_error *")
     try:
         if not lib.nf_scan(os.fsencode(sysfs), raw, error):
             cause = os.strerror(error.number) if error.number else os.fsdecode(ffi.string(error.cause))
             raise HardwareError(f"{sysfs / os.fsdecode(ffi.string(error.path))}: {cause}")
-        return Hardware(_zones(raw), tuple(_masks(raw.cores, raw.mask_size)), _sockets(raw), _caches(raw))
+        return Hardware(_zones(raw), tuple(_masks(raw.cores, raw.mask_words)), _sockets(raw), _caches(raw))
     finally:
         lib.nf_release(raw)
 
 
-def _masks(groups: Any, size: int) -> list[int]:
-    data = ffi.buffer(groups.masks, groups.count * size)[:]
-    return [int.from_bytes(data[start : start + size], "little") for start in range(0, len(data), size)]
+def _masks(groups: Any, words: int) -> list[int]:
+    size = words * 8
+    masks = struct.unpack(f"{size}s" * groups.count, ffi.buffer(groups.masks, groups.count * size)[:])
+    return [int.from_bytes(mask, "little") for mask in masks]
 
 
-def _with_ids(groups: Any, size: int) -> list[tuple[int, int]]:
-    return list(zip(groups.ids[0 : groups.count], _masks(groups, size), strict=True))
+def _with_ids(groups: Any, words: int) -> list[tuple[int, int]]:
+    return list(zip(ffi.unpack(groups.ids, groups.count), _masks(groups, words), strict=True))
 
 
 def _zones(raw: Any) -> tuple[HardwareZone, ...]:
-    cpus = dict(_with_ids(raw.zone_cpus, raw.mask_size))
+    cpus = dict(_with_ids(raw.zone_cpus, raw.mask_words))
     return tuple(
         HardwareZone(
             id=id_,
             cpus=cpus[id_],
             memory=zone.memory_kib * 1024 if raw.numa else _machine_memory(),
             hugepages=tuple(sorted((p.size_kib * 1024, p.count) for p in zone.hugepages[0 : zone.page_size_count])),
-            distances=tuple(zip(cpus, zone.distances[0 : len(cpus)], strict=True)) if zone.distances else (),
+            distances=tuple(zip(cpus, ffi.unpack(zone.distances, len(cpus)), strict=True)) if zone.distances else (),
         )
         for id_, zone in zip(cpus, raw.zones[0 : len(cpus)], strict=True)
     )
@@ -77,10 +79,10 @@ def _machine_memory() -> int:
 def _sockets(raw: Any) -> tuple[int, ...]:
     """The kubelet knows a socket by its id alone, so packages that share one, even -1, are one socket."""
     sockets: dict[int, int] = {}
-    for id_, cpus in sorted(_with_ids(raw.sockets, raw.mask_size)):
+    for id_, cpus in sorted(_with_ids(raw.sockets, raw.mask_words)):
         sockets[id_] = sockets.get(id_, 0) | cpus
     return tuple(sockets.values())
 
 
 def _caches(raw: Any) -> tuple[int, ...]:
-    return tuple(cpus for _, cpus in sorted(_with_ids(raw.caches, raw.mask_size), key=lambda cache: cache[0]))
+    return tuple(cpus for _, cpus in sorted(_with_ids(raw.caches, raw.mask_words), key=lambda cache: cache[0]))

@@ -54,7 +54,7 @@ def _open_monitor() -> pyudev.Monitor:
 
 
 def _drain(monitor: pyudev.Monitor) -> bool:
-    """Take the waiting events, and tell whether there were any. Those lost to an overflow count."""
+    """Take the waiting events, and tell whether there were any. Lost ones count."""
     changed = False
     for _ in range(_EVENTS_PER_TURN):
         try:
@@ -63,7 +63,7 @@ def _drain(monitor: pyudev.Monitor) -> bool:
         except OSError as error:
             # pyudev reports a pending socket error without its number, and leaves it pending.
             number = error.errno or _take_socket_error(monitor)
-            if number != errno.ENOBUFS:
+            if number not in (errno.ENOBUFS, errno.EINVAL):  # an overflow, or an event that libudev cannot parse
                 raise
         changed = True
     return changed

@@ -88,4 +88,4 @@ def _read_hex(path: Path, digits: int) -> str:
 
 
 def _read(path: Path) -> bytes:
-    return path.read_bytes().rstrip(b"\0")
+    return path.read_bytes().rstrip(b"\n\0")
