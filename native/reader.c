@@ -155,7 +155,7 @@ static nf_outcome open_listing(const nf_reader *reader, const char *path, DIR **
     return nf_fail_errno(reader, path, number);
 }
 
-/* Skips to the next entry "PREFIX<number>SUFFIX". At the end it returns false, with errno 0 unless the listing broke. */
+/* Finds the next entry "PREFIX<number>SUFFIX". At the end it returns false, with errno 0 unless the listing broke. */
 static bool next_number(DIR *listing, const char *prefix, const char *suffix, int64_t *number)
 {
     for (;;) {

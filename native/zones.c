@@ -60,7 +60,7 @@ static bool read_hugepages(const nf_reader *reader, const char *folder, nf_zone 
     return true;
 }
 
-/* A row has no ids. Its columns are the online zones or, on some machines, the possible ones; its length tells which. */
+/* A row has no ids. Its columns are the online zones or, on some machines, the possible ones: its length tells. */
 static bool read_distances(const nf_reader *reader, int id, const zone_ids *ids, nf_zone *zone)
 {
     int64_t row[NF_MAX_ZONES];
