@@ -14,22 +14,24 @@ WORKDIR /src
 COPY pyproject.toml requirements.lock ./
 ENV PIP_CONSTRAINT=/src/requirements.lock PIP_BUILD_CONSTRAINT=/src/requirements.lock PIP_NO_CACHE_DIR=1
 # Before the source is copied, so that an edit does not download them again.
+# kubernetes.aio is a second copy of that client, 68 MiB that nothing imports.
 RUN python3 -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
         > requirements.txt \
     && python3 -m venv --without-pip /opt/numafit \
     && pip --python /opt/numafit/bin/python install --requirement requirements.txt \
-    && find /opt/numafit -type d -name tests -prune -exec rm -r {} +
+    && find /opt/numafit -type d -name tests -prune -exec rm -r {} + \
+    && rm -rf /opt/numafit/lib/python3*/site-packages/kubernetes/aio
 
 FROM dependencies AS build
 COPY . .
-RUN pip --python /opt/numafit/bin/python install --no-deps --root /staged .
+RUN pip --python /opt/numafit/bin/python install --no-deps --no-warn-script-location --root /staged .
 
 FROM runtime
 COPY --from=dependencies /opt/numafit /opt/numafit
 COPY --from=build /staged/opt/numafit /opt/numafit
 ENV PATH=/opt/numafit/bin:$PATH
 # A missing shared library fails the build, and not the first pod.
-RUN python3 -c 'import ctypes, grpc; ctypes.CDLL("libudev.so.1")' \
+RUN python3 -c 'import ctypes, grpc, kubernetes.config; ctypes.CDLL("libudev.so.1")' \
     && numafit-agent --help > /dev/null \
     && numafit-scheduler --help > /dev/null
 # The agent's DaemonSet asks for uid 0 itself.

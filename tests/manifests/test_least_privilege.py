@@ -1,0 +1,64 @@
+"""What no overlay may give up, and what docs/security.md must account for."""
+
+from pathlib import PurePosixPath
+
+
+def test_the_agent_is_root_without_capabilities_or_host_namespaces(install):
+    pod = install.pod("DaemonSet")
+    (agent,) = pod["containers"]
+
+    assert pod["securityContext"]["runAsUser"] == 0
+    assert pod["securityContext"]["seccompProfile"] == {"type": "RuntimeDefault"}
+    assert agent["securityContext"] == {
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    }
+    assert not {"hostNetwork", "hostPID", "hostIPC"} & pod.keys()
+
+
+def test_the_agents_mounts_are_read_only_and_follow_the_hosts_unmounts(install):
+    mounts = install.pod("DaemonSet")["containers"][0]["volumeMounts"]
+
+    assert {(mount["readOnly"], mount["mountPropagation"]) for mount in mounts} == {(True, "HostToContainer")}
+
+
+def test_no_mount_reaches_the_hosts_cgroups_or_the_control_planes_keys(install):
+    forbidden = ["/sys/fs/cgroup", "/etc/kubernetes/pki", "/var/lib/rancher/k3s/server", "/var/lib/rancher/rke2/server"]
+
+    for mounted in host_paths(install):
+        assert not [path for path in forbidden if PurePosixPath(path).is_relative_to(mounted)]
+
+
+def test_podresources_only_mounts_nothing_else_of_the_kubelets(render, manifests):
+    mounted = host_paths(render(manifests / "overlays/podresources-only"))
+
+    assert [path for path in mounted if not path.startswith("/sys/")] == ["/var/lib/kubelet/pod-resources"]
+
+
+def test_tls_is_verified(install):
+    assert not [flag for flag in install.pod("DaemonSet")["containers"][0]["args"] if "insecure" in flag]
+
+
+def test_no_role_has_a_wildcard_or_reaches_into_pods(install):
+    rules = [rule for role in install.all("Role", "ClusterRole") for rule in role["rules"]]
+    words = {word for rule in rules for values in rule.values() for word in values}
+
+    assert "nodes/configz" in words
+    assert not [word for word in words if "*" in word]
+    assert not words & {"nodes/proxy", "pods/exec", "secrets"}
+
+
+def test_the_docs_account_for_every_permission_and_mount(install, manifests):
+    page = (manifests.parent / "docs/security.md").read_text()
+    rows = [line for line in page.splitlines() if line.startswith("|")]
+
+    for role in install.all("Role", "ClusterRole"):
+        for rule in role["rules"]:
+            for resource in rule["resources"]:
+                assert any(f"`{resource}`" in row and all(verb in row for verb in rule["verbs"]) for row in rows), rule
+    assert not [path for path in host_paths(install) if f"`{path}`" not in page]
+
+
+def host_paths(install):
+    return [volume["hostPath"]["path"] for volume in install.pod("DaemonSet")["volumes"]]
