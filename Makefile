@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup lint test lock
+.PHONY: setup lint test protos lock
 
 setup: $(READY)
 
@@ -10,7 +10,7 @@ setup: $(READY)
 $(READY): pyproject.toml requirements.lock $(wildcard setup.py native/*.c native/*.h native/*.py)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.lock
-	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
 lint: $(READY)
@@ -21,6 +21,10 @@ lint: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest
+
+# The virtual path makes the generated code register itself under the agent's package.
+protos: $(READY)
+	$(BIN)/python -m grpc_tools.protoc -Inumafit_agent=protos --python_out=agent --pyi_out=agent protos/podresources.proto
 
 lock: $(READY)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \

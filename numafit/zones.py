@@ -112,6 +112,10 @@ class Holding(Struct, frozen=True, gc=False):
     def __bool__(self) -> bool:
         return bool(self.cpus or self.memory or self.devices)
 
+    def __or__(self, other: "Holding") -> "Holding":
+        memory, devices = merge_shares(self.memory + other.memory), merge_shares(self.devices + other.devices)
+        return Holding(self.cpus | other.cpus, memory, devices)
+
     def zones(self, machine: Machine) -> int:
         return machine.cpus.zones_of(self.cpus) | union(share.zones for share in self.memory + self.devices)
 
@@ -172,6 +176,26 @@ class NodeState(Struct, frozen=True, cache_hash=True, gc=False):
             counts = (pool.count_in(1 << zone, per_class) for per_class in (pool.capacity, pool.allocatable, free))
             amounts[pool.resource] = Amount(*counts)
         return {resource: amount for resource, amount in amounts.items() if amount.capacity}
+
+    def charge(self, holding: Holding) -> "NodeState":
+        """The state with a holding taken out. Where a block's split is unknown, each zone loses all that it could."""
+        machine = self.machine
+        memory, devices = [list(free) for free in self.free_memory], [list(free) for free in self.free_devices]
+        groups, blocks = list(self.groups), list(self.blocks)
+        for share in holding.memory:
+            index = machine.memory_index.get(share.resource)
+            for zone in ids_of(share.zones):
+                groups[zone] = groups[zone] or share.zones
+                blocks[zone] += 1
+                if index is not None:
+                    memory[index][zone] = max(0, memory[index][zone] - share.amount)
+        for share in holding.devices:
+            index = machine.device_index[share.resource]
+            devices[index][machine.devices[index].classes.index(share.zones)] -= share.amount
+        free_cpus = self.free_cpus & ~holding.cpus
+        return NodeState(
+            machine, free_cpus, tuple(map(tuple, memory)), tuple(map(tuple, devices)), tuple(groups), tuple(blocks)
+        )
 
     def release(self, holding: Holding) -> "NodeState":
         """The state once a pod has gone."""

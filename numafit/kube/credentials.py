@@ -9,10 +9,6 @@ from typing import Any
 from numafit.errors import SetupError
 
 
-class NoCluster(SetupError):
-    """No kubeconfig was named or found, and this is not a pod."""
-
-
 @dataclass(frozen=True)
 class Credentials:
     server: str
@@ -35,7 +31,7 @@ def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Cre
     if not files and not in_cluster:
         files = str(Path("~/.kube/config").expanduser())
         if not Path(files).exists():
-            raise NoCluster("found no cluster to talk to: pass --kubeconfig or set KUBECONFIG")
+            raise SetupError("found no cluster to talk to: pass --kubeconfig or set KUBECONFIG")
     if files and not any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
         raise SetupError(f"the kubeconfig {files} does not exist")
 

@@ -1,0 +1,130 @@
+"""Builds a report from a snapshot. Pure."""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
+
+from msgspec.structs import replace
+
+from numafit.init_bound import bound_inits
+from numafit.nrt import Report
+from numafit.nrt.fingerprint import Fingerprint, Method, digest, is_exclusive
+from numafit.zones import Holding, Machine, NodeState, Share, give_back, init_leftover, merge_shares
+from numafit_agent.census import Census, Member
+from numafit_agent.checkpoints import Checkpoints
+from numafit_agent.grants import NOTHING, Block, Grant
+from numafit_agent.inventory import machine_of, positions
+from numafit_agent.snapshot import Snapshot
+
+
+def build_report(snapshot: Snapshot, census: Census) -> Report:
+    machine = machine_of(snapshot)
+    pods, maybe_held = _holdings(machine, snapshot, census.members)
+    state = NodeState.idle(machine)
+    for holding in (*pods.values(), *maybe_held.values()):
+        state = state.charge(holding)
+
+    inexact = snapshot.no_checkpoints
+    unchecked = [member for member in census.members if member.inits is None]
+    if snapshot.checkpoints and unchecked:
+        inexact = f"the state files do not agree with List about pod {'/'.join(unchecked[0].key)}"
+    elif snapshot.checkpoints and machine.policy.static_memory:
+        state = _with_recorded_memory(state, snapshot.checkpoints, [*pods.values(), *maybe_held.values()], census)
+    for member in unchecked:
+        if member.demand and (bound := bound_inits(state, member.demand, pods.get(member.uid), member.running)):
+            state = state.charge(bound)
+            pods.setdefault(member.uid, Holding())
+            maybe_held[member.uid] = bound
+    return Report(state, pods, maybe_held, inexact=inexact)
+
+
+def fingerprint_of(snapshot: Snapshot, report: Report, census: Census, excluded: Container[str]) -> Fingerprint | None:
+    """Over the pods that scheduler-plugins' cache counts, which include finished ones until they are deleted."""
+    if snapshot.known is None:
+        return None
+    devices = [
+        pool.resource for pool in report.state.machine.devices if pool.resource not in excluded and any(pool.classes)
+    ]
+    counted = {member.uid for member in census.members}
+    pods = (
+        key
+        for key, pod in snapshot.known.items()
+        if (pod.finished or pod.uid in counted) and is_exclusive(pod.demand, devices)
+    )
+    return Fingerprint(digest(pods), Method.EXCLUSIVE)
+
+
+def _holdings(
+    machine: Machine, snapshot: Snapshot, members: Iterable[Member]
+) -> tuple[dict[str, Holding], dict[str, Holding]]:
+    """An id that two pods list is charged once. A device that is unhealthy is not charged: it was not free before."""
+    pods: dict[str, Holding] = {}
+    maybe_held: dict[str, Holding] = {}
+    taken = NOTHING
+    for member in members:
+        shown, inits = member.listed.total(), member.inits or NOTHING
+        cpus = (shown.cpus | inits.cpus) & ~taken.cpus & machine.cpus.allocatable
+        devices = (shown.devices | inits.devices) - taken.devices
+        taken |= Grant(cpus, (), devices)
+        memory = _shares(machine, shown.memory)
+        holding = Holding(cpus, memory, _device_shares(machine, snapshot, devices))
+        leftover = Holding(memory=init_leftover(_shares(machine, inits.memory), memory))
+        # A restarted kubelet charges a running pod its init memory again, and then keeps it.
+        if member.running or member.partial:
+            holding, leftover = holding | leftover, Holding()
+        if member.partial:
+            holding, leftover = Holding(), holding
+        elif holding or leftover or (member.demand and machine.is_zoned(member.demand)):
+            pods[member.uid] = pods.get(member.uid, Holding()) | holding
+        if leftover:
+            maybe_held[member.uid] = leftover
+    return pods, maybe_held
+
+
+def _shares(machine: Machine, blocks: Iterable[Block]) -> tuple[Share, ...]:
+    shares = (Share(block.resource, positions(machine.zone_ids, block.zone_ids), block.size) for block in blocks)
+    return merge_shares(share for share in shares if share.zones)
+
+
+def _device_shares(machine: Machine, snapshot: Snapshot, devices: Iterable[tuple[str, str]]) -> tuple[Share, ...]:
+    healthy = snapshot.allocatable.devices
+    return merge_shares(
+        Share(resource, positions(machine.zone_ids, healthy[resource][id_]), 1)
+        for resource, id_ in devices
+        if resource in machine.device_index and id_ in healthy.get(resource, ())
+    )
+
+
+def _with_recorded_memory(state: NodeState, checkpoints: Checkpoints, held: list[Holding], census: Census) -> NodeState:
+    """Only the kubelet's own table has the split of blocks over zones, which depends on all that came before.
+
+    It still includes pods that have gone, so they are released here as the kubelet will release them. The table is
+    written apart from the entries: if the result does not add up, the safe figures stand.
+    """
+    machine = state.machine
+    if set(checkpoints.memory) != set(machine.zone_ids):
+        return state
+    table = [checkpoints.memory[id_] for id_ in machine.zone_ids]
+    active = {member.uid for member in census.members}
+    gone = (grant for uid, containers in checkpoints.pods.items() if uid not in active for grant in containers.values())
+    released = _shares(machine, (block for grant in gone for block in grant.memory))
+    in_use = _totals(share for holding in held for share in holding.memory)
+
+    free_memory = []
+    for pool in machine.memory:
+        free = [zone.memory_map[pool.resource].free if pool.resource in zone.memory_map else 0 for zone in table]
+        for share in released:
+            if share.resource == pool.resource:
+                give_back(free, pool.allocatable, share)
+        if sum(pool.allocatable) - sum(free) != in_use[pool.resource]:
+            return state
+        free_memory.append(tuple(free))
+    cells = (positions(machine.zone_ids, zone.cells) for zone in table)
+    groups = tuple(group if blocks else 0 for group, blocks in zip(cells, state.blocks, strict=True))
+    return replace(state, free_memory=tuple(free_memory), groups=groups)
+
+
+def _totals(shares: Iterable[Share]) -> Mapping[str, int]:
+    totals: Counter[str] = Counter()
+    for share in shares:
+        totals[share.resource] += share.amount
+    return totals

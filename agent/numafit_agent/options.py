@@ -1,0 +1,89 @@
+"""The agent's command line."""
+
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from numafit.options import ServiceOptions, duration, one_of, option, optional_path, switch
+from numafit.policy import Scope, TopologyPolicy
+
+DEFAULT_STATE_DIR = "/var/lib/kubelet"
+
+
+def _socket_path(text: str) -> Path:
+    if "://" in text and not text.startswith("unix://"):
+        raise ValueError("expected a path or a unix:// URL")
+    return Path(text.removeprefix("unix://"))
+
+
+def _config_uri(text: str) -> str:
+    if text and not text.startswith(("https://", "file://")):
+        raise ValueError("expected an https:// or file:// URL")
+    return text
+
+
+@dataclass(frozen=True)
+class AgentOptions(ServiceOptions):
+    hostname: str | None = option("The Node's name. Without either, the host name.", str, "NAME", env="NODE_NAME")
+    sysfs: Path = option("Where the host's /sys is mounted.", Path, "DIR", default="/sys")
+    kubelet_state_dir: Path | None = option(
+        "The kubelet's root folder. If empty, what init containers hold is bounded from the pod specs.",
+        optional_path,
+        "DIR",
+        default=DEFAULT_STATE_DIR,
+    )
+    device_plugin_dir: Path | None = option(
+        "The folder of the device checkpoint. Default: device-plugins in the state folder.", optional_path, "DIR"
+    )
+    podresources_socket: Path | None = option(
+        "A path or a unix:// URL. Default: pod-resources/kubelet.sock in the state folder.", _socket_path, "SOCKET"
+    )
+    kubelet_config_file: Path | None = option(
+        "The kubelet's --config file. Default: config.yaml in the state folder.", optional_path, "FILE"
+    )
+    kubelet_config_dir: Path | None = option("The kubelet's --config-dir.", optional_path, "DIR")
+    kubelet_config_uri: str | None = option(
+        "The kubelet's /configz, or a file:// URL. If empty, it is not asked. Default: port 10250 of --node-address.",
+        _config_uri,
+        "URL",
+    )
+    node_address: str | None = option("The address of this node's kubelet.", str, "HOST", env="NODE_ADDRESS")
+    kubelet_ca_file: Path | None = option(
+        "A CA to trust for /configz, besides the cluster's and the kubelet's own.", optional_path, "FILE"
+    )
+    kubelet_insecure_tls: bool = switch("Send the token to /configz without verifying the kubelet's certificate.")
+    topology_manager_policy: str | None = option(
+        "Overrides the kubelet's configuration.", one_of(*TopologyPolicy), "POLICY", env="TOPOLOGY_MANAGER_POLICY"
+    )
+    topology_manager_scope: str | None = option(
+        "Overrides the kubelet's configuration.", one_of(*Scope), "SCOPE", env="TOPOLOGY_MANAGER_SCOPE"
+    )
+    topology_manager_policy_options: str | None = option("Overrides the kubelet's configuration.", str, "KEY=VALUE,...")
+    cpu_manager_policy: str | None = option(
+        "Overrides the kubelet's configuration.", one_of("none", "static"), "POLICY"
+    )
+    cpu_manager_policy_options: str | None = option("Overrides the kubelet's configuration.", str, "KEY=VALUE,...")
+    memory_manager_policy: str | None = option(
+        "Overrides the kubelet's configuration.", one_of("None", "Static"), "POLICY"
+    )
+    sleep_interval: float = option(
+        "How often to look when nothing has prompted it. 0 turns this off.", duration, "DURATION", default="10s"
+    )
+    config: Path | None = option("An RTE or NFD file that lists resources to exclude.", optional_path, "FILE")
+    pods_fingerprint: bool = switch("Publish the pod fingerprint that scheduler-plugins' cache needs.", default=True)
+    oneshot: bool = switch("Report once and exit.")
+    no_publish: bool = switch("Print the NRT instead of writing it to the cluster.")
+    output: str = option("How to print it: yaml or json.", one_of("yaml", "json"), "FORMAT", default="yaml")
+
+    @property
+    def node_name(self) -> str:
+        return self.hostname or socket.gethostname().lower()
+
+    @property
+    def socket_path(self) -> Path:
+        root = self.kubelet_state_dir or Path(DEFAULT_STATE_DIR)
+        return self.podresources_socket or root / "pod-resources/kubelet.sock"
+
+    @property
+    def devices_dir(self) -> Path | None:
+        return self.device_plugin_dir or (self.kubelet_state_dir and self.kubelet_state_dir / "device-plugins")

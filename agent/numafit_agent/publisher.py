@@ -1,0 +1,145 @@
+"""Keeps the cluster's NRT equal to the last report, with as few writes as can be."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from http import HTTPStatus
+
+import msgspec
+from msgspec.structs import replace
+
+from numafit.kube.client import Api, ApiError, object_path
+from numafit.kube.objects import Metadata, OwnerReference
+from numafit.kube.watch import Watch, pages
+from numafit.nrt.encode import as_attributes
+from numafit.nrt.wire import FINGERPRINT_ANNOTATION, NRT_PATH, Name, OwnedMetadata, OwnedNrt
+from numafit_agent.unready import Unready
+
+# This many overwrites in this many seconds are another exporter's, and not somebody's edit.
+RIVAL_WRITES, RIVAL_SECONDS = 4, 600
+WRITE_SECONDS = 5
+_RTE_ANNOTATIONS = (FINGERPRINT_ANNOTATION, "k8stopoawareschedwg/")
+
+log = logging.getLogger(__name__)
+
+
+class Publisher:
+    def __init__(self, api: Api, node: str, on_change: Callable[[], None], on_write: Callable[[], None]) -> None:
+        self._api, self._node, self._on_change, self._on_write = api, node, on_change, on_write
+        self._selector = f"metadata.name={node}"
+        self._live: OwnedNrt | None = None  # in the cluster, as far as we know
+        self._wanted: OwnedNrt | None = None
+        self._sent: object = None  # what our last write held, to know its echo
+        self._overwrites: deque[float] = deque(maxlen=RIVAL_WRITES)
+        self.watch = Watch(
+            api,
+            NRT_PATH,
+            OwnedNrt,
+            self._put,
+            self._drop,
+            malformed=self._put_malformed,
+            on_status=on_change,
+            field_selector=self._selector,
+            from_cache=True,
+        )
+
+    async def publish(self, nrt: OwnedNrt, node_uid: str) -> bool:
+        """Returns whether it took a write."""
+        self._wanted = nrt
+        return await self._reconcile(node_uid)
+
+    async def mark_stale(self, cause: str, node_uid: str) -> None:
+        """Keeps the zones, and the first cause. Another exporter's NRT is left alone."""
+        if last := self._wanted or self._live:
+            attributes = {attribute.name: attribute.value for attribute in last.attributes}
+            if Name.VERSION in attributes:
+                # The cause that an earlier agent left no longer holds.
+                first = attributes.get(Name.STALE) if self._wanted else None
+                self._wanted = replace(last, attributes=as_attributes(attributes | {Name.STALE: first or cause[:300]}))
+                await self._reconcile(node_uid)
+
+    async def _reconcile(self, node_uid: str) -> bool:
+        if not node_uid:
+            raise Unready("api", f"there is no Node {self._node}: pass its name as --hostname")
+        if self.watch.problem:
+            raise Unready("api", self.watch.problem)
+        if self._has_rival():
+            raise Unready("rival", f"another exporter keeps writing the NRT {self._node}: remove RTE or NFD's updater")
+        try:
+            try:
+                return await self._write(node_uid)
+            except ApiError as error:
+                if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                    raise
+            await self._refetch()
+            return await self._write(node_uid)
+        except ApiError as error:
+            raise Unready("api", f"cannot write the NRT: {error}") from None
+
+    async def _write(self, node_uid: str) -> bool:
+        assert self._wanted
+        live = self._live
+        kept = live.metadata if live else OwnedMetadata(self._node)
+        metadata = replace(
+            kept,
+            annotations={key: value for key, value in kept.annotations.items() if not key.startswith(_RTE_ANNOTATIONS)},
+            owner_references=(OwnerReference("v1", "Node", self._node, node_uid),),
+        )
+        nrt = replace(self._wanted, metadata=metadata)
+        if live and _content(live) == _content(nrt) and metadata == kept:
+            return False
+        self._sent = _content(nrt)
+        method, path = ("PUT", object_path(NRT_PATH, self._node)) if live else ("POST", NRT_PATH)
+        reply = await self._api.request(method, path, nrt, timeout=WRITE_SECONDS)
+        self._keep_newer(msgspec.json.decode(reply, type=OwnedNrt))
+        self._on_write()
+        return True
+
+    async def _refetch(self) -> None:
+        found = [
+            raw async for items, _ in pages(self._api, NRT_PATH, {"fieldSelector": self._selector}) for raw in items
+        ]
+        self._live = OwnedNrt(metadata=msgspec.json.decode(found[0], type=_Envelope).metadata) if found else None
+
+    def _put(self, nrt: OwnedNrt) -> None:
+        before = self._live
+        if self._keep_newer(nrt):
+            is_ours = _content(nrt) == self._sent
+            if self._wanted and not is_ours and not (before and _content(before) == _content(nrt)):
+                self._overwrites.append(time.monotonic())
+                log.warning("someone else changed the NRT %s", self._node)
+            if not is_ours or (before and _content(before) == _content(nrt)):
+                self._on_change()
+
+    def _put_malformed(self, metadata: Metadata, _: str) -> None:
+        self._put(OwnedNrt(metadata=OwnedMetadata(metadata.name, metadata.uid, metadata.resource_version)))
+
+    def _drop(self, _: str) -> None:
+        self._live = None
+        self._on_change()
+
+    def _keep_newer(self, nrt: OwnedNrt) -> bool:
+        """The watch and the replies to our writes race each other. Resource versions are decimal and only grow."""
+
+        def age(of: OwnedNrt) -> tuple[int, str]:
+            return len(of.metadata.resource_version), of.metadata.resource_version
+
+        if is_newer := self._live is None or age(nrt) > age(self._live):
+            self._live = nrt
+        return is_newer
+
+    def _has_rival(self) -> bool:
+        """The rival counts as gone once it has missed a few of its turns."""
+        times = self._overwrites
+        if len(times) < RIVAL_WRITES or times[-1] - times[0] > RIVAL_SECONDS:
+            return False
+        return time.monotonic() < times[-1] + max(5, 3 * (times[-1] - times[-2]))
+
+
+class _Envelope(msgspec.Struct):
+    metadata: OwnedMetadata
+
+
+def _content(nrt: OwnedNrt) -> object:
+    return nrt.topology_policies, nrt.attributes, nrt.zones
