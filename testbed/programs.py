@@ -1,0 +1,103 @@
+"""Runs numafit's programs against a cluster, under the service accounts and policy that the manifests ship."""
+
+import json
+import sys
+from collections.abc import Mapping
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from .cluster import CRDS, Cluster
+from .node import Node
+from .waiting import wait_for
+
+NAMESPACE = "numafit"
+PERMISSIONS = ("namespace/namespace.yaml", "agent/rbac.yaml", "agent/admission-policy.yaml", "scheduler/rbac.yaml")
+CONFIG_HEADER = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+
+
+def command(name: str) -> Path:
+    """One of the commands that were installed beside this interpreter."""
+    return Path(sys.executable).with_name(name)
+
+
+class Program:
+    """A running agent or scheduler."""
+
+    def __init__(self, cluster: Cluster, name: str, executable: str, *flags: str) -> None:
+        self.name, self.port = name, cluster.reserve_port()
+        self._cluster = cluster
+        self._command = (str(command(executable)), f"--listen=127.0.0.1:{self.port}", *flags)
+        self.start()
+
+    def start(self) -> None:
+        self.process = self._cluster.spawn(self.name, *self._command)
+
+    def stop(self, grace: float = 5) -> int:
+        """With no grace it is killed, as in a crash. Returns the exit status."""
+        return self._cluster.stop_process(self.name, grace)
+
+    @property
+    def log(self) -> str:
+        return (self._cluster.dir / f"{self.name}.log").read_text()
+
+    def get(self, path: str) -> tuple[int, str]:
+        """The status and the body. The status is 0 while nothing listens."""
+        connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
+        try:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        except ConnectionError:
+            return 0, ""
+        finally:
+            connection.close()
+
+    def wait_ready(self, timeout: float = 90) -> "Program":
+        def ready() -> bool:
+            if self.process.poll() is not None:
+                raise RuntimeError(f"{self.name} exited:\n{self.log[-2000:]}")
+            return self.get("/readyz")[0] == 200
+
+        wait_for(ready, f"{self.name} to be ready", timeout)
+        return self
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of the samples that have this name and these labels."""
+        samples = (s for family in text_string_to_metric_families(self.get("/metrics")[1]) for s in family.samples)
+        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+def start_agent(cluster: Cluster, node: Node, *flags: str) -> Program:
+    """Returns at once; follow with `wait_ready`. Later flags override earlier ones."""
+    return Program(
+        cluster,
+        f"agent-{node.name}",
+        "numafit-agent",
+        f"--kubeconfig={_kubeconfig(cluster, 'numafit-agent', node.name)}",
+        f"--hostname={node.name}",
+        f"--sysfs={node.sysfs_root}",
+        f"--kubelet-state-dir={node.root_dir}",
+        f"--kubelet-config-file={node.config_path}",
+        *flags,
+    )
+
+
+def start_scheduler(
+    cluster: Cluster, *flags: str, config: Mapping[str, Any] | None = None, name: str = "numafit-scheduler"
+) -> Program:
+    """Returns at once; follow with `wait_ready`. `config` holds the keys of a KubeSchedulerConfiguration."""
+    if config is not None:
+        path = cluster.dir / f"{name}.json"
+        path.write_text(json.dumps({**CONFIG_HEADER, **config}))
+        flags = (f"--config={path}", *flags)
+    kubeconfig = _kubeconfig(cluster, "numafit-scheduler")
+    return Program(cluster, name, "numafit-scheduler", f"--kubeconfig={kubeconfig}", *flags)
+
+
+def _kubeconfig(cluster: Cluster, account: str, node: str | None = None) -> Path:
+    if not cluster.api.get(f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}"):
+        cluster.kubectl("apply", *(f"--filename={CRDS.parent / file}" for file in PERMISSIONS))
+    return cluster.service_account_kubeconfig(NAMESPACE, account, node)
