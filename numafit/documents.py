@@ -14,7 +14,23 @@ MAX_DEPTH = 64
 MAX_VALUES = 100_000  # with aliases expanded
 
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
-_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class _TextKeys(yaml.SafeLoader):
+    """Keys are names, so a node called 007 or 1.10 must not turn into a number."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        self.flatten_mapping(node)
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                key.tag = self.DEFAULT_SCALAR_TAG
+        return super().construct_mapping(node, deep)
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -56,7 +72,7 @@ def _parse(text: str) -> list[Any]:
         except json.JSONDecodeError:
             text = text.expandtabs(1)  # YAML's flow style, perhaps with comments
     _check_limits(text)
-    return [document for document in yaml.load_all(text, _LOADER) if document is not None]
+    return [document for document in yaml.load_all(text, _TextKeys) if document is not None]
 
 
 def _check_limits(text: str) -> None:

@@ -21,16 +21,16 @@ log = logging.getLogger(__name__)
 def read_excludes(path: Path | None, node: str) -> frozenset[str]:
     excluded: set[str] = set()
     for key, value in read_mapping(path).items() if path else ():
-        name = str(key).lower()
+        name = key.lower()
         if name in _IGNORED:
             log.warning("%s: ignoring %s: %s", path, key, _IGNORED[name])
         elif name not in _LISTS:
-            raise SetupError(f"{path}: unknown key {str(key)[:80]!r}; expected resourceExclude or excludeList")
+            raise SetupError(f"{path}: unknown key {key[:80]!r}; expected resourceExclude or excludeList")
         elif value is not None:
             try:
-                by_node = msgspec.convert(value, dict[str | int, list[str] | None])
+                by_node = msgspec.convert(value, dict[str, list[str] | None])
             except msgspec.ValidationError as error:
                 raise SetupError(f"{path}: {key} must map node names, or '*', to lists of resources: {error}") from None
             for nodes, resources in by_node.items():
-                excluded.update(resources or () if str(nodes) in ("*", node) else ())
+                excluded.update(resources or () if nodes in ("*", node) else ())
     return frozenset(excluded)
