@@ -5,13 +5,15 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from numafit.bits import format_list, ids_of, lowest, mask_of, parse_list
+from numafit.bits import MAX_ID, format_list, ids_of, lowest, mask_of, parse_list
 from numafit.policy import Options
 from numafit.quantity import format_binary, parse_whole
 from numafit.resources import is_memory
 from numafit.zones import Amount, Holding, Share
 
 ZoneIds = tuple[int, ...]
+
+MAX_AMOUNT = 1 << 62
 
 
 def format_sets(masks: Iterable[int]) -> str:
@@ -43,11 +45,15 @@ def format_cores(cores: Iterable[int]) -> str:
 
 
 def parse_cores(text: str) -> tuple[int, ...]:
-    cores = []
+    cores, threads = [], 0
     for group in text.split(";"):
         firsts, _, offsets = group.partition("+")
         pattern = 1 | parse_list(offsets.replace("+", ","))
-        cores += [pattern << first for first in ids_of(parse_list(firsts))]
+        starts = parse_list(firsts)
+        threads += starts.bit_count() * pattern.bit_count()
+        if threads > MAX_ID + 1:
+            raise ValueError(f"the cores have more than {MAX_ID + 1} threads")
+        cores += [pattern << first for first in ids_of(starts)]
     return tuple(sorted(cores, key=lowest))
 
 
@@ -80,8 +86,10 @@ def parse_unlisted(text: str, ids: ZoneIds) -> list[Unlisted]:
     for entry in filter(None, text.split(";")):
         resource, _, rest = entry.partition("@")
         zones, _, amounts = rest.partition("=")
-        capacity, allocatable, available = map(_parse_amount, amounts.split("/"))
-        entries.append(Unlisted(resource, parse_zones(zones, ids), Amount(capacity, allocatable, available)))
+        triple = list(map(_parse_amount, amounts.split("/")))
+        if len(triple) != 3 or triple != sorted(triple, reverse=True):
+            raise ValueError(f"{entry[:80]!r} does not end in capacity/allocatable/available")
+        entries.append(Unlisted(resource, parse_zones(zones, ids), Amount(*triple)))
     return entries
 
 
@@ -124,4 +132,6 @@ def _parse_holding(text: str, resources: tuple[str, ...], ids: ZoneIds) -> Holdi
 def _parse_amount(text: str) -> int:
     if (amount := parse_whole(text)) < 0:
         raise ValueError(f"{text} is negative")
+    if amount > MAX_AMOUNT:
+        raise ValueError(f"{text} is beyond any machine")
     return amount

@@ -17,7 +17,6 @@ from numafit.resources import CPU, is_extended, is_memory
 from numafit.zones import Amount, CpuLayout, DevicePool, Holding, Machine, MemoryPool, NodeState, PerZone, count_blocks
 
 MAX_ZONES = 1024
-MAX_AMOUNT = 1 << 62
 
 _ZONE_NAME = re.compile(rf"{wire.ZONE_PREFIX}([0-9]{{1,4}})")
 _NOTHING = Amount(0, 0, 0)
@@ -150,7 +149,7 @@ def _amount(resource: wire.Resource) -> Amount:
     # NFD can report less than nothing available, and RTE less capacity than is allocatable.
     quantities = (resource.capacity, resource.allocatable, resource.available)
     capacity, allocatable, available = (max(0, parse_whole(quantity)) for quantity in quantities)
-    if max(capacity, allocatable) > MAX_AMOUNT:
+    if max(capacity, allocatable) > compact.MAX_AMOUNT:
         raise ValueError(f"the amount of {resource.name[:80]} is beyond any machine")
     return Amount(max(capacity, allocatable), allocatable, min(available, allocatable))
 
@@ -163,7 +162,7 @@ def _add_unlisted(amounts: _Amounts, entries: Sequence[compact.Unlisted]) -> Non
         for zone in ids_of(entry.zones if entry.resource in listed else 0):
             both, part = classes.pop(1 << zone, _NOTHING), entry.amount
             rest = (both.capacity - part.capacity, both.allocatable - part.allocatable, both.available - part.available)
-            if min(rest) < 0:
+            if not rest[0] >= rest[1] >= rest[2] >= 0:
                 raise ValueError(f"{Name.UNLISTED} has more {entry.resource[:80]} than its zones")
             if any(rest):
                 classes[1 << zone] = Amount(*rest)
@@ -191,8 +190,11 @@ def _real_layout(zones: str, allocatable: str, cores: str, sockets: str, caches:
         tuple(filter(None, compact.parse_sets(caches))),
     )
     cpus = union(layout.zones)
-    if not (union(layout.cores) == union(layout.sockets) == cpus == cpus | layout.allocatable):
-        raise ValueError(f"{Name.CORES}, {Name.SOCKETS} and {Name.ALLOCATABLE_CPUS} do not agree with {Name.CPUS}")
+    uncached = cpus & ~union(layout.caches)
+    divisions = (layout.zones, layout.cores, layout.sockets, (*layout.caches, uncached))
+    # Masks add up to their union only if no two overlap.
+    if layout.allocatable & ~cpus or not all(sum(parts) == union(parts) == cpus for parts in divisions):
+        raise ValueError(f"its cores, sockets, caches and allocatable CPUs do not agree with {Name.CPUS}")
     return layout
 
 

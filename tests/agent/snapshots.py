@@ -1,0 +1,51 @@
+"""Made-up snapshots, for moments that are too brief to catch on a real kubelet."""
+
+import msgspec
+
+from numafit.bits import parse_list
+from numafit.demand import demand_of
+from numafit.kube.objects import PodSpec
+from numafit.policy import Policy, TopologyPolicy
+from numafit_agent.checkpoints import Checkpoints, MemoryUse, ZoneMemory
+from numafit_agent.grants import Allocatable, Block, Grant, ListedPod
+from numafit_agent.hardware import Hardware, HardwareZone
+from numafit_agent.node_view import KnownPod
+from numafit_agent.snapshot import Snapshot
+from testbed import container, pod
+
+GIB = 1 << 30
+HARDWARE = Hardware(
+    tuple(HardwareZone(id_, 0xF << 4 * id_, 8 * GIB, (), ()) for id_ in (0, 1)),
+    cores=tuple(1 << cpu for cpu in range(8)),
+    sockets=(0x0F, 0xF0),
+    caches=(),
+)
+POOLS = Allocatable(0xFE, (Block("memory", (0,), 8 * GIB), Block("memory", (1,), 8 * GIB)))
+POLICY = Policy(TopologyPolicy.SINGLE_NUMA_NODE, static_cpus=True, static_memory=True)
+
+
+def grant(cpus="", gib=0, zones=(1,)):
+    return Grant(parse_list(cpus), (Block("memory", zones, gib * GIB),) if gib else ())
+
+
+def demand(*containers, init=()):
+    return demand_of(msgspec.convert(pod("any", *containers, init=init)["spec"] | {"nodeName": ""}, PodSpec))
+
+
+def known(uid, *containers, **status):
+    return KnownPod(uid, demand(*containers or [container(cpu=1, memory="1Gi")]), **status)
+
+
+def snapshot(listed, api=None, recorded=None, table=None, folders=()):
+    """Pods go by name in `listed` and `api`, and by UID in `recorded`. `table` is the free GiB of grouped zones."""
+    memory = {id_: ZoneMemory((0, 1), {"memory": MemoryUse(8 * GIB, gib * GIB)}) for id_, gib in enumerate(table or ())}
+    return Snapshot(
+        HARDWARE,
+        POLICY,
+        POOLS,
+        listed={("default", name): [ListedPod(each) for each in namesakes] for name, namesakes in listed.items()},
+        known={("default", name): each for name, each in (api or {}).items()},
+        pod_folders=None if folders is None else frozenset(folders),
+        checkpoints=None if recorded is None else Checkpoints(True, True, recorded, memory),
+        no_checkpoints="not mounted" if recorded is None else "",
+    )
