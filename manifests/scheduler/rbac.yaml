@@ -9,10 +9,10 @@ kind: ClusterRole
 metadata:
   name: numafit-scheduler
 rules:
-  # get settles a bind whose answer was lost.
+  # get settles a bind whose answer was lost. delete evicts.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, delete]
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]
@@ -29,9 +29,12 @@ rules:
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups/status]
+    verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -202,7 +202,17 @@ class Node(Object, frozen=True):
 
 class PodGroupSpec(Fields, frozen=True):
     min_member: int = 1
+    min_resources: dict[str, Quantity] = {}
+    schedule_timeout_seconds: int | None = None
+
+
+class PodGroupStatus(Fields, frozen=True):
+    phase: str = ""
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
 
 
 class PodGroup(Object, frozen=True):
-    spec: PodGroupSpec = PodGroupSpec()
+    spec: PodGroupSpec = field(default_factory=PodGroupSpec)
+    status: PodGroupStatus = PodGroupStatus()

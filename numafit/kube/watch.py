@@ -94,7 +94,7 @@ class Watch(Generic[T]):
         self._version = ""
         self._backoff = Backoff(0.2, 5)
         self.name = path.rpartition("/")[2]
-        self.listed = False  # at least once, or found not to be served
+        self.served = True  # False while its CRD is missing
         self.problem = f"{self.name} have not been listed yet"  # empty while the watch is current
 
     async def run(self) -> None:
@@ -114,7 +114,7 @@ class Watch(Generic[T]):
             seen.update(self._apply(raw).key for raw in items)
         for key in self._known.keys() - seen:
             self._forget(key)
-        self._version, self._first_list, self.listed = version, {}, True
+        self._version, self._first_list, self.served = version, {}, True
         self._set_problem("")
 
     async def _follow(self) -> None:
@@ -143,7 +143,7 @@ class Watch(Generic[T]):
         if status == HTTPStatus.NOT_FOUND:
             for key in list(self._known):
                 self._forget(key)
-            self.listed = True
+            self.served = False
             self._set_problem(f"the cluster does not serve {self.name}: apply the CRDs in manifests/crds")
         elif status != HTTPStatus.GONE:
             self._set_problem(f"cannot watch {self.name}: {error}")

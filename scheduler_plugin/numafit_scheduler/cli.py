@@ -1,0 +1,37 @@
+"""The numafit-scheduler command."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from numafit.kube.client import Api
+from numafit.options import parse_options
+from numafit.service import run_service
+from numafit_scheduler.config import Config, read_config
+from numafit_scheduler.leader import Elector
+from numafit_scheduler.options import SchedulerOptions
+from numafit_scheduler.replica import Replica
+
+PROGRAM = "numafit-scheduler"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    description = "Binds pods and gangs only where the kubelet will admit them, NUMA zone by NUMA zone."
+    options = parse_options(SchedulerOptions, PROGRAM, description, argv)
+    return run_service(PROGRAM, options.log_level, _run(options))
+
+
+async def _run(options: SchedulerOptions) -> None:
+    config = read_config(options.config, options.scheduler_name)
+    named = config.client_connection.kubeconfig
+    async with Api(options.kubeconfig or (Path(named) if named else None), PROGRAM) as api:
+        await Replica(api, options, config, _elector(api, options, config)).run()
+
+
+def _elector(api: Api, options: SchedulerOptions, config: Config) -> Elector | None:
+    settings = config.leader_election
+    if not (settings.leader_elect if options.leader_elect is None else options.leader_elect):
+        return None
+    namespace = settings.resource_namespace or options.leader_elect_resource_namespace or "kube-system"
+    return Elector(api, replace(settings, resource_namespace=namespace))

@@ -1,0 +1,220 @@
+"""Reads a KubeSchedulerConfiguration, so that a user of scheduler-plugins keeps their file."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from numafit.documents import read_mapping
+from numafit.errors import SetupError
+from numafit.options import duration
+from numafit_scheduler.rules import RULES
+from numafit_scheduler.rules.rule import Args
+from numafit_scheduler.rules.unsupported import Unsupported
+
+DEFAULT_NAME = "numafit"
+GANGS = "Coscheduling"
+# Plugins of kube-scheduler that are no rule here. A file may name them.
+OTHER_PLUGINS = (
+    *("PrioritySort", "SchedulingGates", "NodeName", "DefaultBinder", "ImageLocality", "DynamicResources"),
+    *("DefaultPreemption", "NodePorts", "InterPodAffinity", "PodTopologySpread", "NodeResourcesBalancedAllocation"),
+    *("VolumeBinding", "VolumeRestrictions", "VolumeZone", "NodeVolumeLimits"),
+)
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+
+class GangArgs(Args, frozen=True):
+    permit_waiting_time_seconds: int = 60
+    pod_group_backoff_seconds: int = 0
+    pod_group_reject_percentage: int = 10
+    manage_pod_group_status: bool = True
+
+    def __post_init__(self) -> None:
+        if min(self.permit_waiting_time_seconds, self.pod_group_backoff_seconds) < 0:
+            raise ValueError("a number of seconds cannot be negative")
+        if not 0 <= self.pod_group_reject_percentage <= 100:
+            raise ValueError("podGroupRejectPercentage must be from 0 to 100")
+
+
+_ARGS_TYPES: dict[str, type[Args]] = {
+    **dict.fromkeys(OTHER_PLUGINS, Args),
+    **{rule.name: rule.args_type for rule in RULES if rule is not Unsupported},
+    GANGS: GangArgs,
+}
+_WEIGHTS = {rule.name: rule.weight for rule in RULES}
+
+
+class Profile(Struct, frozen=True):
+    """How the pods that name one scheduler are placed."""
+
+    name: str = DEFAULT_NAME
+    filters: frozenset[str] = frozenset(_ARGS_TYPES)
+    post_filters: frozenset[str] = frozenset(_ARGS_TYPES)
+    weights: dict[str, int] = msgspec.field(default_factory=lambda: dict(_WEIGHTS))
+    given_args: dict[str, Args] = {}
+
+    def args(self, plugin: str) -> Any:
+        return self.given_args.get(plugin) or _ARGS_TYPES.get(plugin, Args)()
+
+    @property
+    def gang_args(self) -> GangArgs:
+        args: GangArgs = self.args(GANGS)
+        return args
+
+
+class LeaderElection(Args, frozen=True):
+    leader_elect: bool = False
+    lease_duration: str = "15s"
+    renew_deadline: str = "10s"
+    retry_period: str = "2s"
+    resource_lock: Literal["leases", ""] = "leases"
+    resource_name: str = "numafit-scheduler"
+    resource_namespace: str = ""
+
+    def __post_init__(self) -> None:
+        if not 0 < duration(self.retry_period) < duration(self.renew_deadline) < duration(self.lease_duration):
+            raise ValueError("retryPeriod, renewDeadline and leaseDuration must each be longer than the one before")
+
+
+class ClientConnection(Args, frozen=True):
+    kubeconfig: str = ""
+    qps: float = 0
+    burst: int = 100
+    content_type: str = ""
+    accept_content_types: str = ""
+
+
+class _Plugin(Args, frozen=True):
+    name: str
+    weight: int = 0
+
+
+class _PluginSet(Args, frozen=True):
+    enabled: tuple[_Plugin, ...] = ()
+    disabled: tuple[_Plugin, ...] = ()
+
+
+class _PluginConfig(Args, frozen=True):
+    name: str
+    args: dict[str, Any] = {}
+
+
+_Point = Literal[
+    "multiPoint", "preEnqueue", "queueSort", "preFilter", "filter", "postFilter", "preScore", "score", "reserve",
+    "permit", "preBind", "bind", "postBind",
+]  # fmt: skip
+
+
+class _Profile(Args, frozen=True):
+    scheduler_name: str = DEFAULT_NAME
+    plugins: dict[_Point, _PluginSet] = {}
+    plugin_config: tuple[_PluginConfig, ...] = ()
+    percentage_of_nodes_to_score: int = 0
+
+
+class _File(Args, frozen=True):
+    api_version: Literal["kubescheduler.config.k8s.io/v1", "kubescheduler.config.k8s.io/v1beta3"]
+    kind: Literal["KubeSchedulerConfiguration"]
+    profiles: tuple[_Profile, ...] = ()
+    leader_election: LeaderElection = LeaderElection()
+    client_connection: ClientConnection = ClientConnection()
+    pod_initial_backoff_seconds: int = 1
+    pod_max_backoff_seconds: int = 10
+    extenders: tuple[Any, ...] = ()
+    # These tune kube-scheduler's own machinery, and mean nothing here.
+    parallelism: int = 0
+    percentage_of_nodes_to_score: int = 0
+    enable_profiling: bool = False
+    enable_contention_profiling: bool = False
+    delay_cache_until_active: bool = False
+
+    def __post_init__(self) -> None:
+        if self.extenders:
+            raise ValueError("extenders are not supported")
+        if not 0 < self.pod_initial_backoff_seconds <= self.pod_max_backoff_seconds:
+            raise ValueError("podInitialBackoffSeconds must be above 0, and at most podMaxBackoffSeconds")
+
+
+class Config(Struct, frozen=True):
+    profiles: tuple[Profile, ...] = (Profile(),)
+    leader_election: LeaderElection = LeaderElection()
+    client_connection: ClientConnection = ClientConnection()
+    backoff_seconds: tuple[float, float] = (1, 10)  # after an error: the first, and the longest
+
+
+def read_config(path: Path | None, names: Sequence[str] = ()) -> Config:
+    """`names` are served besides the file's profiles, with the settings of its first."""
+    try:
+        file = _convert(_without_nulls(read_mapping(path)), _File) if path else None
+        profiles = [_profile(profile) for profile in file.profiles] if file else []
+        if len({profile.name for profile in profiles}) < len(profiles):
+            raise ValueError("two profiles have the same schedulerName")
+    except ValueError as error:
+        raise SetupError(f"{path}: {error}") from None
+    first, known = profiles[0] if profiles else Profile(), {profile.name for profile in profiles}
+    profiles += [replace(first, name=name) for name in dict.fromkeys(names) if name not in known]
+    config = Config(tuple(profiles or [first]))
+    if file is None:
+        return config
+    backoff = (file.pod_initial_backoff_seconds, file.pod_max_backoff_seconds)
+    return Config(config.profiles, file.leader_election, file.client_connection, backoff)
+
+
+def _profile(given: _Profile) -> Profile:
+    named = [p.name for plugins in given.plugins.values() for p in plugins.enabled + plugins.disabled if p.name != "*"]
+    for name in [*named, *(config.name for config in given.plugin_config)]:
+        if name not in _ARGS_TYPES:
+            raise ValueError(f"unknown plugin {name[:80]!r}; numafit has {', '.join(sorted(_ARGS_TYPES))}")
+    points, nothing = given.plugins, _PluginSet()
+    everywhere = _apply(points.get("multiPoint", nothing), {name: _WEIGHTS.get(name, 0) for name in _ARGS_TYPES})
+    return Profile(
+        given.scheduler_name,
+        frozenset(_apply(points.get("filter", nothing), everywhere)),
+        frozenset(_apply(points.get("postFilter", nothing), everywhere)),
+        _apply(points.get("score", nothing), everywhere),
+        {config.name: _args(config) for config in given.plugin_config},
+    )
+
+
+def _apply(plugins: _PluginSet, weights: Mapping[str, int]) -> dict[str, int]:
+    """As in kube-scheduler, a plugin that is enabled without a weight weighs 1."""
+    disabled = {plugin.name for plugin in plugins.disabled}
+    if any(not 0 <= plugin.weight <= 10**6 for plugin in plugins.enabled):
+        raise ValueError("a plugin's weight must be from 0 to 1000000")
+    kept = {name: weight for name, weight in weights.items() if not disabled & {name, "*"}}
+    return kept | {plugin.name: plugin.weight or 1 for plugin in plugins.enabled}
+
+
+def _args(config: _PluginConfig) -> Args:
+    if config.name in OTHER_PLUGINS:
+        log.warning("the args of %s have no effect", config.name)
+        return Args()
+    fields = {key: value for key, value in config.args.items() if key not in ("apiVersion", "kind")}
+    try:
+        args = _convert(fields, _ARGS_TYPES[config.name])
+    except ValueError as error:
+        raise ValueError(f"in the args of {config.name}: {error}") from None
+    for notice in args.notices():
+        log.warning("%s: %s", config.name, notice)
+    return args
+
+
+def _convert(fields: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(fields, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error).replace("Object contains unknown field", "unknown key")) from None
+
+
+def _without_nulls(value: Any) -> Any:
+    """A key with nothing after it, as when its entries are commented out, means the default."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value

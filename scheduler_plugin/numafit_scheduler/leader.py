@@ -1,0 +1,105 @@
+"""Leader election on a Lease, by client-go's rules. The kubernetes package's elector cannot fence a bind."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import time
+import uuid
+from datetime import UTC, datetime
+from http import HTTPStatus
+from math import ceil, inf
+from typing import Any
+
+import msgspec
+
+from numafit.errors import SetupError
+from numafit.kube.client import Api, ApiError, collection_path, object_path
+from numafit.options import duration
+from numafit_scheduler.config import LeaderElection
+
+LEASES_PATH = "/apis/coordination.k8s.io/v1/leases"
+
+log = logging.getLogger(__name__)
+
+
+class Elector:
+    """Other replicas' clocks are never trusted: a lease has run out when we have seen it unchanged for its duration."""
+
+    def __init__(self, api: Api, settings: LeaderElection) -> None:
+        self._api, self.name, self._namespace = api, settings.resource_name, settings.resource_namespace
+        self._path = object_path(LEASES_PATH, self.name, self._namespace)
+        self._duration, self._renew_deadline = duration(settings.lease_duration), duration(settings.renew_deadline)
+        self._retry_period = duration(settings.retry_period)
+        self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self._seen: object = None
+        self._seen_at = 0.0
+        self._leads_until = -inf
+        self.problem = ""
+
+    def is_leading(self) -> bool:
+        return time.monotonic() < self._leads_until
+
+    async def acquire(self) -> None:
+        while not await self._claim(self._duration):  # noqa: ASYNC110
+            await asyncio.sleep(self._retry_period)
+        log.info("leading as %s", self._identity)
+
+    async def hold(self) -> None:
+        """Ends the program when the lease is lost. A restart is the surest way to drop every plan under way."""
+        while True:
+            await asyncio.sleep(min(self._retry_period, self._leads_until - time.monotonic()))
+            if not self.is_leading():
+                raise SetupError(
+                    f"lost the lease {self._namespace}/{self.name}: {self.problem or 'it was not renewed'}"
+                )
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._claim(self._duration), self._leads_until - time.monotonic())
+
+    async def release(self) -> None:
+        """Leaves a second on the lease, in which the standby's watch delivers our last binds."""
+        if self.is_leading():
+            await self._claim(1)
+            self._leads_until = -inf
+
+    async def _claim(self, seconds: float) -> bool:
+        started = time.monotonic()
+        try:
+            lease = await self._read()
+            spec = (lease or {}).get("spec", {})
+            if spec != self._seen:
+                self._seen, self._seen_at = spec, time.monotonic()
+            holder = spec.get("holderIdentity")
+            if holder and holder != self._identity and started < self._seen_at + spec.get("leaseDurationSeconds", 0):
+                self._leads_until, self.problem = -inf, f"{holder} holds it"
+                return False
+            await self._write(lease, spec, seconds)
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT and str(error) != self.problem:
+                log.warning("cannot use the lease %s/%s: %s", self._namespace, self.name, error)
+            self.problem = str(error)
+            return False
+        self._leads_until, self.problem = started + self._renew_deadline, ""
+        return True
+
+    async def _read(self) -> dict[str, Any] | None:
+        try:
+            return msgspec.json.decode(await self._request("GET", self._path), type=dict[str, Any])
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    async def _write(self, lease: dict[str, Any] | None, spec: dict[str, Any], seconds: float) -> None:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        if spec.get("holderIdentity") != self._identity:
+            spec = {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", 0) + bool(lease)}
+        spec = spec | {"holderIdentity": self._identity, "renewTime": now, "leaseDurationSeconds": ceil(seconds)}
+        if lease:
+            await self._request("PUT", self._path, lease | {"spec": spec})
+        else:
+            lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": self.name}}
+            await self._request("POST", collection_path(LEASES_PATH, self._namespace), lease | {"spec": spec})
+
+    async def _request(self, method: str, path: str, body: object = None) -> bytes:
+        return await self._api.request(method, path, body, timeout=self._renew_deadline / 2)

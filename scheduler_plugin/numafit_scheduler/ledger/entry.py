@@ -1,0 +1,25 @@
+"""One pod's stay on a node, as the ledger records it."""
+
+from math import inf
+
+from msgspec import Struct
+
+from numafit_scheduler.pod import PodInfo
+
+
+class Entry(Struct, gc=False):
+    """The times are those at which the scheduler learned of each step."""
+
+    pod: PodInfo
+    bound_at: float
+    ended_at: float = inf  # it finished, or was deleted
+    deleted_at: float = inf
+    counted: bool = False  # by some report, if not by the last
+
+    @property
+    def ended(self) -> bool:
+        return self.ended_at < inf
+
+    @property
+    def deleted(self) -> bool:
+        return self.deleted_at < inf

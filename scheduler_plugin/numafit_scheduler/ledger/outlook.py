@@ -1,0 +1,147 @@
+"""Judges a pod against everything that may have happened on a node since its report. Pure."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, reduce
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from numafit.admission import Admitted, Refused, Undecided, admit, has_ample_room
+from numafit.demand import Demand
+from numafit.zones import Holding, NodeState
+
+MAX_WORLDS = 32  # enough for every order of three shapes; the report that settles more comes sooner than their search
+
+
+class Flight(Struct, frozen=True, gc=False):
+    """A zoned pod that is bound, or about to be, and that the report does not count."""
+
+    demand: Demand
+    optional: bool = False  # it is leaving or gone, so it may never be admitted, or give everything back at any time
+
+
+class Fit(Struct, frozen=True, gc=False):
+    zones: int  # every zone that the pod may get something from
+    in_turn: bool = False  # it may be bound only once the pods before it are counted
+
+
+class Wait(Struct, frozen=True, gc=False):
+    cause: str
+
+
+Judgement = Fit | Wait | Refused
+
+
+class Outlook(Struct, frozen=True, cache_hash=True, gc=False):
+    reported: NodeState
+    expected: NodeState  # with the flights admitted in bind order, and nothing released
+    releases: tuple[Holding, ...] = ()  # charged in `reported`, and maybe free by now
+    flights: tuple[Flight, ...] = ()
+    has_turns: bool = False  # some flights are gang members that wait for their turn to be bound
+    blur: str = ""  # why the outcomes cannot be listed, so that only ample room will do
+    may_free: bool = False  # the blur may hide room
+
+    @classmethod
+    def of(cls, state: NodeState, releases: Iterable[Holding] = (), flights: Iterable[Flight] = ()) -> "Outlook":
+        return reduce(cls.with_flight, flights, cls(state, state, tuple(releases)))
+
+    @property
+    def settled(self) -> bool:
+        return not (self.releases or self.flights or self.may_free)
+
+    def with_flight(self, flight: Flight, in_turn: bool = False) -> "Outlook":
+        verdict = admit(self.expected, flight.demand)
+        expected = verdict.outcomes[0].state if isinstance(verdict, Admitted) else self.expected
+        return replace(self, expected=expected, flights=(*self.flights, flight), has_turns=self.has_turns or in_turn)
+
+    def without(self, *holdings: Holding) -> "Outlook":
+        """As it will be once a counted pod has gone for certain."""
+        releases = (release for release in self.releases if release not in holdings)
+        after = Outlook.of(reduce(NodeState.release, holdings, self.reported), releases, self.flights)
+        return replace(after, has_turns=self.has_turns, blur=self.blur, may_free=self.may_free)
+
+
+@lru_cache(8192)
+def judge(outlook: Outlook, demand: Demand, takes_turns: bool = False) -> Judgement:
+    """Fit only if every outcome admits every pod. A pod that `takes_turns` need not be safe from reordering."""
+    verdict = admit(outlook.expected, demand)
+    machine = outlook.reported.machine
+    if isinstance(verdict, Undecided):
+        return Wait(verdict.cause)
+    if isinstance(verdict, Refused):
+        return Wait("room may come free with the next report") if _may_fit_later(outlook, demand) else verdict
+    if (outlook.settled and not outlook.blur) or not machine.is_zoned(demand):
+        return Fit(verdict.zones)
+
+    flights = (*outlook.flights, Flight(demand))
+    zones = None if outlook.blur else _explore(outlook, flights, any_order=False)
+    if not outlook.has_turns:
+        if has_ample_room(outlook.reported, (flight.demand for flight in flights)):
+            return Fit(machine.all_zones if zones is None else zones)
+        if zones is not None and _explore(outlook, flights, any_order=True) is not None:
+            return Fit(zones)
+    if takes_turns and zones is not None:
+        return Fit(zones, in_turn=True)
+    return Wait(outlook.blur or "the verdict depends on pods that are starting or leaving")
+
+
+class _World(Struct, frozen=True, gc=False):
+    state: NodeState
+    releases: tuple[Holding, ...]  # still to come, or never
+    flights: tuple[Flight, ...]  # still to be admitted
+
+
+def _explore(outlook: Outlook, flights: tuple[Flight, ...], any_order: bool) -> int | None:
+    """The zones that the pod admitted last may get. None if a pod may be refused, or the worlds are too many."""
+    unvisited = [_World(outlook.reported, outlook.releases, flights)]
+    seen = set(unvisited)
+    zones = 0
+    while unvisited:
+        world = unvisited.pop()
+        following = list(_after_releases(world))
+        for flight in dict.fromkeys(world.flights) if any_order else world.flights[:1]:
+            index = world.flights.index(flight)
+            rest = world.flights[:index] + world.flights[index + 1 :]
+            verdict = admit(world.state, flight.demand)
+            if flight.optional:
+                following.append(_World(world.state, world.releases, rest))
+            if isinstance(verdict, Admitted) and not rest:
+                zones |= verdict.zones
+            elif isinstance(verdict, Admitted) and verdict.exhaustive:
+                for outcome in verdict.outcomes:
+                    leaving = filter(None, (outcome.transient, outcome.holding if flight.optional else None))
+                    following.append(_World(outcome.state, (*world.releases, *leaving), rest))
+            elif not (flight.optional and isinstance(verdict, Refused)):
+                return None
+        for world in following:
+            if world.flights and world not in seen:
+                seen.add(world)
+                unvisited.append(world)
+        if len(seen) > MAX_WORLDS + len(flights):
+            return None
+    return zones
+
+
+def _after_releases(world: _World) -> Iterator[_World]:
+    for index, holding in enumerate(world.releases):
+        yield _World(world.state.release(holding), world.releases[:index] + world.releases[index + 1 :], world.flights)
+
+
+def _may_fit_later(outlook: Outlook, demand: Demand) -> bool:
+    """Whether the node may settle in a state that does not refuse the pod."""
+    if outlook.settled or outlook.may_free:
+        return outlook.may_free
+    starts = {outlook.reported, reduce(NodeState.release, outlook.releases, outlook.reported)}
+    for flight in outlook.flights:
+        ends = set(starts) if flight.optional else set()
+        for state in starts:
+            verdict = admit(state, flight.demand)
+            if isinstance(verdict, Refused):
+                ends.add(state)
+            elif isinstance(verdict, Admitted) and verdict.exhaustive:
+                ends.update(o.state.release(o.transient) if o.transient else o.state for o in verdict.outcomes)
+            else:
+                return True
+        if len(starts := ends) > MAX_WORLDS:
+            return True
+    return not all(isinstance(admit(state, demand), Refused) for state in starts)

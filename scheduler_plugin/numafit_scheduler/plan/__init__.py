@@ -1,0 +1,1 @@
+"""Decides where a pod or a whole gang goes, or why it waits. Nothing here does I/O."""

@@ -1,0 +1,144 @@
+"""Plans a unit, a pod or a whole gang, and commits what it can place."""
+
+from collections.abc import Iterable, Sequence
+from math import inf
+
+from msgspec import Struct
+
+from numafit.kube.objects import PodGroup
+from numafit.quantity import parse_milli, parse_whole
+from numafit.resources import CPU
+from numafit_scheduler.config import GANGS, Profile
+from numafit_scheduler.plan.diagnosis import Diagnosis
+from numafit_scheduler.plan.gang_search import GangSearch, shapes_of
+from numafit_scheduler.plan.placer import Placer
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.rules.rule import Rule, Why
+from numafit_scheduler.state.cluster import ClusterState
+from numafit_scheduler.state.events import Unit
+from numafit_scheduler.state.gang import Gang
+from numafit_scheduler.state.totals import Totals
+from numafit_scheduler.state.trial import Placement, Trial
+
+
+class Hold(Struct, frozen=True):
+    """Pods that stay Pending, what to tell their owner, and what could change that."""
+
+    pods: Sequence[PodInfo]
+    why: Why
+    message: str
+    diagnoses: Sequence[Diagnosis] = ()  # the first is the one that the message gives
+    narrowed_by: Sequence[tuple[Rule, PodInfo]] = ()  # rules that limited the choices of the members that did fit
+    missing: int = 0  # how many more members would have to fit for the gang to start
+    lacks_totals: bool = False  # any pod's end may help, whatever it frees
+    until: float = inf  # when time alone ends it
+
+
+class Plan(Struct, frozen=True):
+    placements: Sequence[Placement] = ()
+    holds: Sequence[Hold] = ()
+
+
+class Planner:
+    def __init__(self, cluster: ClusterState, profiles: Iterable[Profile]) -> None:
+        self.cluster = cluster
+        self.placers = {profile.name: Placer(cluster, profile) for profile in profiles}
+        self._totals = cluster.index(Totals)
+
+    def placer_of(self, pod: PodInfo) -> Placer:
+        return self.placers[pod.spec.scheduler_name]
+
+    def is_ours(self, pod: PodInfo) -> bool:
+        return pod.spec.scheduler_name in self.placers
+
+    def pending(self, unit: Unit) -> list[PodInfo]:
+        """The pods of a unit that are ours to place now."""
+        pods = unit.members if isinstance(unit, Gang) else () if unit.group else (unit,)
+        return [pod for pod in pods if pod.pending and self.is_ours(pod)]
+
+    def timeout(self, gang: Gang, member: PodInfo) -> float:
+        seconds = gang.group.spec.schedule_timeout_seconds if gang.group else None
+        return self.placer_of(member).profile.gang_args.permit_waiting_time_seconds if seconds is None else seconds
+
+    def plan(self, unit: Unit) -> Plan:
+        """What it places is charged at once, and is to be bound or withdrawn."""
+        with Trial(self.cluster) as trial:
+            holds = self.try_out(unit, trial)
+            return Plan(trial.commit(), holds)
+
+    def try_out(self, unit: Unit, trial: Trial) -> list[Hold]:
+        """Leaves the placements in the trial."""
+        pods = self.pending(unit)
+        if isinstance(unit, Gang) and pods and GANGS in self.placer_of(pods[0]).profile.filters:
+            pods.sort(key=lambda pod: (-pod.priority, pod.created, pod.name))
+            if hold := self._place_quorum(unit, pods, trial):
+                return [hold]
+            placed = {placement.pod for placement in trial.placements}
+            pods = [pod for pod in pods if pod not in placed]
+        return self._place_each(pods, trial)
+
+    def _place_each(self, pods: list[PodInfo], trial: Trial) -> list[Hold]:
+        holds = []
+        for shape in shapes_of(pods) if len(pods) > 1 else [pods]:
+            for index, pod in enumerate(shape):
+                search = self.placer_of(pod).search(pod)
+                if node := next(search.nodes(), None):
+                    trial.place(pod, node)
+                    continue
+                diagnosis = search.diagnose()
+                alike = all(rule.is_local for rule in search.rules)
+                holds.append(Hold(shape[index:] if alike else [pod], diagnosis.why, str(diagnosis), [diagnosis]))
+                if alike:
+                    break
+        return holds
+
+    def _place_quorum(self, gang: Gang, pods: list[PodInfo], trial: Trial) -> Hold | None:
+        if gang.group is None:
+            problem = f"cannot be read: {gang.problem}" if gang.problem else "does not exist"
+            return Hold(pods, Why.GANG, f'the PodGroup "{gang.name}" {problem}')
+        placed = gang.placed()
+        need = min(gang.quorum - len(placed), len(pods))
+        if need <= 0:
+            return None
+        if hold := self._await_members(gang, pods, len(placed)):
+            return hold
+        if not (placed or gang.succeeded()) and (lack := self._lacking_resources(gang.group)):
+            return Hold(pods, Why.NO_ROOM, f'the gang "{gang.name}" {lack}', missing=need, lacks_totals=True)
+        search = GangSearch(trial, self.placer_of)
+        if search.run(pods, need):
+            return None
+        obstacle = search.obstacle
+        assert obstacle
+        why = Why.EVIDENCE if search.waits and obstacle.why is Why.NO_ROOM else obstacle.why
+        fitting = f"{len(placed) + search.most_placed} of the {len(placed) + need} members"
+        message = f'{fitting} that the gang "{gang.name}" needs fit; for "{obstacle.pod.name}", {obstacle}'
+        return Hold(
+            pods, why, message, [obstacle, *search.waits], list(search.rules.items()), need - search.most_placed
+        )
+
+    def _await_members(self, gang: Gang, pods: list[PodInfo], placed: int) -> Hold | None:
+        """Members that have succeeded count, so that a late replacement is not left waiting for them."""
+        present, succeeded = placed + len(pods), gang.succeeded()
+        if present >= gang.quorum:
+            return None
+        gated = sum(pod.unplaced and not pod.pending for pod in gang.members)
+        message = f'the gang "{gang.name}" has {present} of the {gang.quorum} members that it needs'
+        message += f", and {gated} more behind scheduling gates" if gated else ""
+        if present + succeeded < gang.quorum:
+            return Hold(pods, Why.GANG, message)
+        # After a whole run has ended, these are either its last few pods or the first of a new run. Time tells.
+        until = gang.joined_at + self.timeout(gang, pods[0])
+        if not placed and succeeded >= gang.quorum and self.cluster.clock() < until:
+            return Hold(pods, Why.GANG, message, until=until)
+        return None
+
+    def _lacking_resources(self, group: PodGroup) -> str:
+        for resource, quantity in group.spec.min_resources.items():
+            try:
+                amount = parse_milli(quantity) if resource == CPU else parse_whole(quantity)
+            except ValueError as error:
+                return f"has minResources that cannot be read: {error}"
+            free = self._totals.free.get(resource)
+            if amount > (0 if free is None else float(free.sum(where=free > 0))):
+                return f"needs {quantity} {resource} (minResources), and less is free in the whole cluster"
+        return ""

@@ -1,0 +1,84 @@
+"""One running scheduler: its watches and endpoints from the start, and its writes only while it leads."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import time
+from typing import Any
+
+from numafit.endpoints import serve_endpoints
+from numafit.errors import SetupError
+from numafit.kube.client import Api
+from numafit.kube.watch import Watch
+from numafit.service import run_together
+from numafit_scheduler.config import Config
+from numafit_scheduler.leader import Elector
+from numafit_scheduler.options import SchedulerOptions
+from numafit_scheduler.plan.planner import Planner
+from numafit_scheduler.scheduler import Scheduler
+from numafit_scheduler.state.cluster import ClusterState
+from numafit_scheduler.writer import NotLeader, Writer
+
+STOP_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+class Replica:
+    def __init__(self, api: Api, options: SchedulerOptions, config: Config, elector: Elector | None) -> None:
+        self._options, self._elector = options, elector
+        cluster = ClusterState(time.monotonic, options.other_exporter_interval)
+        limits = config.client_connection
+        writer = Writer(api, limits.qps, limits.burst, elector.is_leading if elector else lambda: True)
+        planner = Planner(cluster, config.profiles)
+        self._scheduler = Scheduler(planner, writer, config, options.pod_max_in_unschedulable_pods_duration)
+        self._watches: list[Watch[Any]] = [
+            Watch(api, feed.path, feed.kind, feed.put, feed.drop, malformed=feed.malformed, on_status=self._take_stock)
+            for feed in cluster.feeds()
+        ]
+        self._synced = asyncio.Event()
+        self._leading = False
+        self._leading_gauge = self._scheduler.metrics.leading.labels(config.leader_election.resource_name)
+        log.info("serving the scheduler name %s", " and ".join(planner.placers))
+
+    async def run(self) -> None:
+        registry = self._scheduler.metrics.registry
+        try:
+            await run_together(
+                *(watch.run() for watch in self._watches),
+                serve_endpoints(self._options.listen, registry, self._scheduler.health, self._problem),
+                self._scheduler.run(),
+                self._lead(),
+            )
+        except asyncio.CancelledError:
+            # A bind whose outcome is open keeps the lease: the successor must not plan before it has landed.
+            if await self._scheduler.binder.finish(STOP_SECONDS) and self._elector:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._elector.release(), STOP_SECONDS)
+            raise
+
+    async def _lead(self) -> None:
+        await self._synced.wait()
+        gc.freeze()  # a full collection over a large cluster's objects would stall the loop
+        if self._elector:
+            await self._elector.acquire()
+        self._leading = True
+        self._leading_gauge.set(1)
+        self._take_stock()
+        try:
+            await run_together(self._scheduler.write(), *([self._elector.hold()] if self._elector else []))
+        except* NotLeader:
+            raise SetupError("lost the lease: it was not renewed in time") from None
+
+    def _take_stock(self) -> None:
+        """Plans made while a watch is broken would rest on old news."""
+        current = not self._problem()
+        if current and not self._synced.is_set():
+            self._synced.set()
+            log.info("the caches are synced")
+        self._scheduler.enable(current and self._leading)
+
+    def _problem(self) -> str:
+        """A CRD that is missing holds only the pods that need it."""
+        return next((watch.problem for watch in self._watches if watch.problem and watch.served), "")

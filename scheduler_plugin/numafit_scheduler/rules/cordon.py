@@ -1,0 +1,39 @@
+"""Keeps pods off cordoned nodes, unless they tolerate that."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from numafit.kube.objects import Taint
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.rules.rule import Args, Objection, Rule
+from numafit_scheduler.rules.taints import is_tolerated
+from numafit_scheduler.state.cluster import ClusterState
+from numafit_scheduler.state.columns import Mask, Table
+from numafit_scheduler.state.index import Index
+from numafit_scheduler.state.node import NodeInfo
+
+_TAINT = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+
+
+class _Cordons(Index):
+    def __init__(self, cluster: ClusterState) -> None:
+        super().__init__(cluster)
+        self.columns: Table[str] = cluster.table(True, np.bool_)
+
+    def node_changed(self, node: NodeInfo) -> None:
+        self.columns["open"][node.slot] = not node.cordoned
+
+
+class Cordon(Rule):
+    name = "NodeUnschedulable"
+
+    def __init__(self, cluster: ClusterState, args: Args) -> None:
+        super().__init__(cluster, args)
+        self._columns = cluster.index(_Cordons).columns
+
+    def filter(self, pod: PodInfo) -> Mask | None:
+        return None if is_tolerated(_TAINT, pod.spec.tolerations) else self._columns["open"]
+
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
+        yield Objection("the node is cordoned"), nodes

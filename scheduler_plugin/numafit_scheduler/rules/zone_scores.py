@@ -1,0 +1,87 @@
+"""scheduler-plugins' four scoring strategies, computed on the zones that the kubelet will pick."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import inf
+from typing import Any, Literal
+
+import numpy as np
+
+from numafit.admission import Admitted, admit
+from numafit.admission.masks import masks_of_width
+from numafit.bits import ids_of
+from numafit.demand import Amounts, Demand
+from numafit.zones import Machine, NodeState, PerZone
+from numafit_scheduler.rules.resources import ResourceWeight
+from numafit_scheduler.rules.rule import Args
+from numafit_scheduler.state.columns import Numbers
+from numafit_scheduler.state.zone_columns import EMPTY, ZoneColumns, needs_of, pinned_free
+
+_STEP = 12  # what each zone costs under LeastNUMANodes: 100 // 8, for the kubelet's usual limit of zones
+
+
+class ZoneScoring(Args, frozen=True):
+    type: Literal["LeastAllocated", "MostAllocated", "BalancedAllocation", "LeastNUMANodes"] = "LeastAllocated"
+    resources: tuple[ResourceWeight, ...] = ()  # the others weigh 1
+
+
+class ZoneScores:
+    def __init__(self, columns: ZoneColumns, scoring: ZoneScoring) -> None:
+        self._columns, self._type = columns, scoring.type
+        self._weights = {resource.name: resource.weight or 1 for resource in scoring.resources}
+
+    def estimate(self, demand: Demand) -> Numbers | None:
+        """For all nodes, as if the pod went whole to the lowest zone that holds it. That is exact for most pods."""
+        columns = self._columns
+        needs = tuple((resource, need) for resource, need in needs_of(demand.pod) if resource in columns.free)
+        if (fits := columns.fits(needs)) is None:
+            return None
+        by_zone: Any = _by_width(1, closest=True)
+        if self._type != "LeastNUMANodes":
+            by_zone = self._by_shares(needs, [float(need) / columns.free[resource] for resource, need in needs])
+        scores: Any = _by_width(2, closest=True) if self._type == "LeastNUMANodes" else 0.0
+        for row in reversed(range(len(fits))):
+            scores = np.where(fits[row], by_zone[row] if np.ndim(by_zone) else by_zone, scores)
+        estimate: Numbers = scores * columns.trusted
+        return estimate
+
+    def exact(self, state: NodeState, demand: Demand) -> float | None:
+        verdict = admit(state, demand)
+        if not (isinstance(verdict, Admitted) and verdict.zones):
+            return None
+        if self._type == "LeastNUMANodes":
+            return _by_width(verdict.zones.bit_count(), _is_closest(state.machine, verdict.zones))
+        needs = tuple((resource, need) for resource, need in needs_of(demand.pod) if resource in self._columns.free)
+        if not needs:
+            return None
+        free = pinned_free(state)
+        available = (sum(free[r][zone] for zone in ids_of(verdict.zones)) if r in free else inf for r, _ in needs)
+        shares = [min(1, need / (amount or EMPTY)) for (_, need), amount in zip(needs, available, strict=True)]
+        return float(self._by_shares(needs, shares))
+
+    def _by_shares(self, needs: Amounts, shares: Sequence[Any]) -> Any:
+        """`shares` are the parts of what is available that the pod takes, as numbers or as columns."""
+        if self._type == "BalancedAllocation":
+            mean = sum(shares) / len(shares)
+            return 100 - sum((share - mean) ** 2 for share in shares) * (100 / max(1, len(shares) - 1))
+        weights = [self._weights.get(resource, 1) for resource, _ in needs]
+        taken = sum(share * (100 * weight / sum(weights)) for share, weight in zip(shares, weights, strict=True))
+        return taken if self._type == "MostAllocated" else 100 - taken
+
+
+def _by_width(width: int, closest: bool) -> float:
+    return float(max(0, 100 - width * _STEP + closest * _STEP // 2))
+
+
+def _is_closest(machine: Machine, zones: int) -> bool:
+    distances = machine.distances
+    return not distances or _distance(distances, zones) == _least_distance(distances, zones.bit_count())
+
+
+def _distance(distances: tuple[PerZone, ...], zones: int) -> int:
+    return sum(distances[a][b] for a in ids_of(zones) for b in ids_of(zones))
+
+
+@lru_cache(256)
+def _least_distance(distances: tuple[PerZone, ...], width: int) -> int:
+    return min(_distance(distances, zones) for zones in masks_of_width(len(distances), width))

@@ -1,0 +1,27 @@
+"""What can change in a cluster, in the terms by which rules say what could change their answer."""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.state.gang import Gang
+from numafit_scheduler.state.node import NodeInfo
+
+Unit = PodInfo | Gang  # what is queued and planned as one
+
+
+class Change(Enum):
+    NODE = auto()  # added, removed, or changed in labels, taints, cordon, readiness or allocatable
+    ZONES = auto()  # a node's ledger has new evidence
+    POD_ARRIVED = auto()  # on a node. A change of its labels or requests is a departure and an arrival
+    POD_LEFT = auto()
+    POD_REFUSED = auto()  # by its kubelet, though numafit bound it
+    UNIT = auto()  # a pod that is to be placed, or a gang's group or members
+
+
+class Event(Struct, frozen=True, gc=False):
+    change: Change
+    node: NodeInfo | None = None
+    pod: PodInfo | None = None
+    unit: Unit | None = None

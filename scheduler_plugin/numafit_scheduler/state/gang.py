@@ -1,0 +1,43 @@
+"""A PodGroup and the pods that name it."""
+
+from numafit.kube.objects import PodGroup
+from numafit_scheduler.pod import PodInfo
+
+
+class Gang:
+    """It lasts as long as the group or any member does, since they come and go in any order."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.group: PodGroup | None = None
+        self.problem = ""  # why the group cannot be read
+        self.members: dict[PodInfo, None] = {}
+        self.joined_at = 0.0  # when the newest member came
+
+    def __repr__(self) -> str:
+        return f"Gang({self.key})"
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
+
+    @property
+    def quorum(self) -> int:
+        return max(1, self.group.spec.min_member) if self.group else 1
+
+    def placed(self) -> list[PodInfo]:
+        """The members that are bound, or about to be, and that stay."""
+        return [pod for pod in self.members if pod.node and not (pod.terminating or pod.finished)]
+
+    def succeeded(self) -> int:
+        """Those of an earlier group of the same name do not count."""
+        uid = self.group.metadata.uid if self.group else ""
+        return sum(
+            pod.phase == "Succeeded" and bool(pod.placement and pod.placement.group == uid) for pod in self.members
+        )
+
+    @property
+    def partial(self) -> bool:
+        """Whether some members hold room that is of no use without the rest."""
+        placed = len(self.placed())
+        return placed > 0 and placed + self.succeeded() < self.quorum

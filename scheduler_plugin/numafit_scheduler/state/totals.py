@@ -1,0 +1,41 @@
+"""Each node's allocatable and free amounts, as kube-scheduler counts them."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.state.cluster import ClusterState
+from numafit_scheduler.state.columns import Table
+from numafit_scheduler.state.index import Index
+from numafit_scheduler.state.node import NodeInfo
+
+
+class Totals(Index):
+    """The sums are kept as integers, so that one absurd request cannot leave a rounding error in the columns."""
+
+    def __init__(self, cluster: ClusterState) -> None:
+        super().__init__(cluster)
+        self.allocatable: Table[str] = cluster.table(0, np.float64)
+        self.free: Table[str] = cluster.table(0, np.float64)
+        self._requested: defaultdict[int, Counter[str]] = defaultdict(Counter)
+
+    def node_changed(self, node: NodeInfo) -> None:
+        requested = self._requested[node.slot]
+        for resource in {*self.free, *node.allocatable}:
+            self.allocatable[resource][node.slot] = amount = node.allocatable.get(resource, 0)
+            self.free[resource][node.slot] = amount - requested[resource]
+
+    def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:
+        self._charge(pod, node, 1)
+
+    def pod_removed(self, pod: PodInfo, node: NodeInfo) -> None:
+        self._charge(pod, node, -1)
+
+    def _charge(self, pod: PodInfo, node: NodeInfo, sign: int) -> None:
+        slot, allocatable = node.slot, node.allocatable
+        requested = self._requested[slot]
+        for resource, amount in pod.demand.totals:
+            requested[resource] = total = requested[resource] + sign * amount
+            if resource in allocatable:
+                self.free[resource][slot] = allocatable[resource] - total

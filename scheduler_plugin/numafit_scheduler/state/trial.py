@@ -1,0 +1,76 @@
+"""The scratch copy on which a unit is planned. Copying thousands of nodes would be slow, so it is an undo log."""
+
+from typing import Self
+
+from msgspec import Struct
+
+from numafit_scheduler.ledger import Fit, Flight, Outlook
+from numafit_scheduler.pod import PodInfo, Prediction
+from numafit_scheduler.state.cluster import ClusterState
+from numafit_scheduler.state.events import Change, Event
+from numafit_scheduler.state.node import NodeInfo
+
+
+class Placement(Struct, frozen=True, gc=False):
+    pod: PodInfo
+    node: NodeInfo
+    fit: Fit | None  # None where no report vouches for it
+    basis: Outlook | None  # on which it was judged
+
+
+class Trial:
+    """Use with `with`, and await nothing inside. Whatever is not committed is undone at the end. Trials nest."""
+
+    def __init__(self, cluster: ClusterState) -> None:
+        self._cluster = cluster
+        self._steps: list[tuple[Placement, bool]] = []  # and whether it was a removal
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo(len(self._steps))
+
+    @property
+    def placements(self) -> list[Placement]:
+        return [placement for placement, removed in self._steps if not removed]
+
+    def place(self, pod: PodInfo, node: NodeInfo) -> None:
+        outlook, fit = node.outlook, None
+        if outlook and outlook.reported.machine.is_zoned(pod.demand):
+            judgement = node.judge(pod.demand, bool(pod.group))
+            fit = judgement if isinstance(judgement, Fit) else None
+            self._cluster.set_outlook(node, outlook.with_flight(Flight(pod.demand), bool(fit and fit.in_turn)))
+        self._cluster.attach(pod, node)
+        self._steps.append((Placement(pod, node, fit, outlook), False))
+
+    def remove(self, pod: PodInfo) -> None:
+        """As if a bound pod had gone. Its zones come free only if the report says what it holds."""
+        node = self._cluster.nodes[pod.node]
+        self._steps.append((Placement(pod, node, None, node.outlook), True))
+        self._cluster.detach(pod, node)
+        if node.outlook and (holdings := node.ledger.holdings(pod)):
+            self._cluster.set_outlook(node, node.outlook.without(*holdings))
+
+    def undo(self, count: int = 1) -> None:
+        for _ in range(count):
+            step, removed = self._steps.pop()
+            (self._cluster.attach if removed else self._cluster.detach)(step.pod, step.node)
+            if step.node.outlook is not step.basis:
+                self._cluster.set_outlook(step.node, step.basis)
+
+    def commit(self) -> list[Placement]:
+        """Charges the placed pods for good. Nothing may have been removed."""
+        cluster, placements = self._cluster, self.placements
+        assert len(placements) == len(self._steps)
+        self._steps = []
+        for placement in placements:
+            pod, node, fit = placement.pod, placement.node, placement.fit
+            zones = placement.basis.reported.machine.ids(fit.zones) if fit and placement.basis else ()
+            gang = cluster.gangs.get(pod.group)
+            group = gang.group.metadata.uid if gang and gang.group else ""
+            pod.placement = Prediction(1, node.ledger.sequence + 1, tuple(zones), group)
+            pod.node, pod.assumed, pod.in_turn = node.name, True, bool(fit and fit.in_turn)
+            node.ledger.put(pod, cluster.clock())
+            cluster.announce(Event(Change.POD_ARRIVED, node, pod))
+        return placements

@@ -1,0 +1,160 @@
+"""The scheduler's state, planner and queue without any I/O, under a clock that the test moves."""
+
+import copy
+import itertools
+import uuid
+
+import msgspec
+
+from numafit.admission import Admitted
+from numafit.kube.objects import Node, Pod, PodGroup
+from numafit.nrt import Nrt
+from numafit_scheduler.config import Config
+from numafit_scheduler.plan.planner import Planner
+from numafit_scheduler.pod import GROUP_LABEL, PLACEMENT_ANNOTATION
+from numafit_scheduler.queue import Queue
+from numafit_scheduler.state.cluster import ClusterState
+from testbed import container, pod
+from testbed.paper import GPU, PaperNode, machine
+
+
+def guaranteed(name, cpu=1, memory="1Gi", gpus=0, group=None, **spec):
+    """A pod of one container, for numafit."""
+    labels = spec.pop("labels", {}) | ({GROUP_LABEL: group} if group else {})
+    app = container(cpu=cpu, memory=memory, extra={GPU: gpus} if gpus else None)
+    return pod(name, app, labels=labels, **{"schedulerName": "numafit"} | spec)
+
+
+def pod_group(name, min_member, annotations=None, **spec):
+    return {
+        "apiVersion": "scheduling.x-k8s.io/v1alpha1",
+        "kind": "PodGroup",
+        "metadata": {"name": name, "namespace": "default", "annotations": annotations or {}},
+        "spec": {"minMember": min_member, **spec},
+    }
+
+
+def decoded(manifest, kind):
+    """As a watch would give it: the API server stores no nulls."""
+
+    def clean(value):
+        if isinstance(value, dict):
+            return {key: clean(each) for key, each in value.items() if each is not None}
+        return [clean(each) for each in value] if isinstance(value, list | tuple) else value
+
+    return msgspec.convert(clean(manifest), kind)
+
+
+class Rig:
+    """Plays the API server. Paper nodes play the kubelets, and report only when the test says so."""
+
+    def __init__(self, config=None):
+        self.now = 1000.0
+        self.cluster = ClusterState(self._tick)
+        self.planner = Planner(self.cluster, (config or Config()).profiles)
+        self.queue = Queue(self.planner, safety_net_seconds=300)
+        self.nodes, self.pods, self.holds = {}, {}, {}
+        self.attempts = 0
+        self._serial = itertools.count()
+
+    def _tick(self):
+        self.now += 1e-6
+        return self.now
+
+    def add_node(self, name, cpus=(16, 16), labels=None, report=True, spec=None, **hardware):
+        node = self.nodes[name] = PaperNode(name, machine(cpus, **hardware), labels)
+        self.put_node(node.node(**(spec or {})))
+        if report:
+            self.report(name)
+        return node
+
+    def put_node(self, manifest):
+        self.cluster.put_node(decoded(manifest, Node))
+
+    def report(self, name, **options):
+        self.put_nrt(self.nodes[name].nrt(**options))
+
+    def put_nrt(self, manifest):
+        self.cluster.put_nrt(decoded(manifest, Nrt))
+
+    def add_group(self, *args, **kwargs):
+        group = pod_group(*args, **kwargs)
+        group["metadata"]["uid"] = str(uuid.uuid4())
+        self.cluster.put_group(decoded(group, PodGroup))
+
+    def create(self, *manifests):
+        for manifest in map(copy.deepcopy, manifests):
+            manifest["metadata"] |= {"uid": str(uuid.uuid4()), "creationTimestamp": f"{next(self._serial):09}"}
+            self.pods[manifest["metadata"]["name"]] = manifest
+            self.update(manifest["metadata"]["name"])
+
+    def update(self, name, **parts):
+        """Merges into the pod's `metadata`, `spec` or `status`."""
+        manifest = self.pods[name]
+        for part, fields in parts.items():
+            manifest[part] = manifest.get(part, {}) | fields
+        self.cluster.put_pod(decoded(manifest, Pod))
+
+    def start(self, name, report=True):
+        """The kubelet admits a bound pod."""
+        node = self.node_of(name)
+        assert isinstance(self.nodes[node].admit(self.pods[name]), Admitted)
+        self.update(name, status={"phase": "Running", "containerStatuses": [{}]})
+        if report:
+            self.report(node)
+
+    def run(self, manifest, node):
+        """A pod that has been running on a node for a while."""
+        self.create(manifest | {"spec": manifest["spec"] | {"nodeName": node}})
+        self.start(manifest["metadata"]["name"])
+
+    def finish(self, name, phase="Succeeded", report=True):
+        self.update(name, status={"phase": phase})
+        self._release(self.pods[name], report)
+
+    def delete(self, name, report=True):
+        manifest = self.pods.pop(name)
+        self.cluster.drop_pod(f"{manifest['metadata']['namespace']}/{name}")
+        self._release(manifest, report)
+
+    def _release(self, manifest, report):
+        if node := self.nodes.get(manifest["spec"].get("nodeName")):
+            node.release(manifest["metadata"]["uid"])
+            if report:
+                self.report(node.name)
+
+    def schedule(self):
+        """Plans until the queue is empty, and binds. Returns the node of each pod that was bound."""
+        bound = {}
+        while True:
+            self.queue.absorb(self.cluster.review())
+            if (unit := self.queue.pop()) is None:
+                return bound
+            self.attempts += 1
+            plan = self.planner.plan(unit)
+            if plan.holds:
+                self.queue.park(unit, plan.holds)
+            self.holds |= {each.name: hold for hold in plan.holds for each in hold.pods}
+            for placement in plan.placements:
+                bound[placement.pod.name] = placement.node.name
+                self.holds.pop(placement.pod.name, None)
+                if not placement.pod.in_turn:
+                    self.bind(placement.pod.name)
+
+    def bind(self, name):
+        info = self.info(name)
+        self.cluster.take_turn(info)
+        annotations = self.pods[name]["metadata"]["annotations"] | {PLACEMENT_ANNOTATION: str(info.placement)}
+        self.update(name, spec={"nodeName": info.node}, metadata={"annotations": annotations})
+
+    def info(self, name):
+        return self.cluster.pods[f"{self.pods[name]['metadata']['namespace']}/{name}"]
+
+    def node_of(self, name):
+        return self.pods[name]["spec"].get("nodeName")
+
+    def why(self, name):
+        return self.holds[name].why
+
+    def message(self, name):
+        return self.holds[name].message
