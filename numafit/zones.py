@@ -9,7 +9,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from numafit.bits import ids_of, mask_of, union
+from numafit.bits import ids_of, union
 from numafit.demand import Demand
 from numafit.policy import Policy
 from numafit.resources import CPU
@@ -31,11 +31,24 @@ class CpuLayout(Struct, frozen=True, cache_hash=True, dict=True):
     def threads_per_core(self) -> int:
         return max(1, union(self.zones).bit_count() // max(1, len(self.cores)))
 
+    @cached_property
+    def whole_cores(self) -> int:
+        """The CPUs of the cores that have no reserved thread."""
+        return union(core for core in self.cores if core & self.allocatable == core)
+
     def cpus_in(self, zones: int) -> int:
-        return union(self.zones[zone] for zone in ids_of(zones))
+        cpus = 0
+        for members in self.zones:
+            if zones & 1:
+                cpus |= members
+            zones >>= 1
+        return cpus
 
     def zones_of(self, cpus: int) -> int:
-        return mask_of(zone for zone, members in enumerate(self.zones) if members & cpus)
+        zones = 0
+        for members in reversed(self.zones):
+            zones = zones << 1 | bool(members & cpus)
+        return zones
 
 
 class MemoryPool(Struct, frozen=True, gc=False):
@@ -53,6 +66,11 @@ class DevicePool(Struct, frozen=True, gc=False):
     classes: tuple[int, ...]  # each class's zones; 0 for devices that report none
     capacity: tuple[int, ...]  # per class, unhealthy devices included
     allocatable: tuple[int, ...]
+
+    @property
+    def classes_are_zones(self) -> bool:
+        """Whether every device is in exactly one zone."""
+        return set(map(int.bit_count, self.classes)) == {1}
 
     def count_in(self, zones: int, per_class: Iterable[int]) -> int:
         return sum(count for members, count in zip(self.classes, per_class, strict=True) if members & zones)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from numafit.bits import union
 from numafit.demand import Demand, Role
 from numafit.policy import Option, Scope, TopologyPolicy
 from numafit.resources import CPU
@@ -23,6 +22,8 @@ def has_ample_room(state: NodeState, demands: Iterable[Demand]) -> bool:
             if policy.static_cpus and request.cpus:
                 if Option.FULL_CORES in policy.enabled and request.cpus % machine.cpus.threads_per_core:
                     return False
+                if request.role is Role.INIT and Option.ALIGN_BY_SOCKET in policy.enabled:
+                    return False  # its CPUs may come from beside the chosen zone, and tie its successors there
                 needs[CPU] += request.cpus
             if policy.static_memory:
                 if request.fractional_bytes:
@@ -37,16 +38,16 @@ def has_ample_room(state: NodeState, demands: Iterable[Demand]) -> bool:
             only_lowest |= request.role is Role.INIT
         only_lowest |= policy.scope is Scope.POD and any(r.role is Role.SIDECAR for r in demand.containers)
 
-    if Option.FULL_CORES in policy.enabled:
-        whole = union(core for core in machine.cpus.cores if core & machine.cpus.allocatable == core)
-        if (whole & state.free_cpus).bit_count() < needs[CPU]:
-            return False
+    if Option.FULL_CORES in policy.enabled and (machine.cpus.whole_cores & state.free_cpus).bit_count() < needs[CPU]:
+        return False
     if policy.static_memory and any(group.bit_count() > 1 for group in state.groups):
         return False
     if Option.PREFER_CLOSEST in policy.enabled and only_lowest and policy.topology is not TopologyPolicy.NONE:
         own_distances = [row[zone] for zone, row in enumerate(machine.distances)]
         if own_distances and own_distances[0] > min(own_distances):
             return False
+    if only_lowest and policy.unknown_options:  # the lowest zone may no longer be the first choice
+        return all(_holds(state, zone, needs) for zone in range(len(machine.zone_ids)))
     zones = range(1 if only_lowest else len(machine.zone_ids))
     return any(_holds(state, zone, needs) for zone in zones)
 

@@ -1,11 +1,13 @@
 """The CPU manager's static policy."""
 
-from collections.abc import Callable
+from functools import lru_cache
+from itertools import combinations
 
 from msgspec import Struct
 
 from numafit.admission.cpu_order import pick
-from numafit.admission.hints import Hint, Offer, narrowest
+from numafit.admission.hints import Hint, Leniency, Offer
+from numafit.admission.masks import Need, members, narrowest
 from numafit.admission.verdict import Reason, Refused, Stop
 from numafit.bits import lowest, union
 from numafit.demand import Request, Role
@@ -35,8 +37,12 @@ class CpuBook(Struct, frozen=True, gc=False):
         def accepts(mask: int) -> bool:
             return mask & tied_to == tied_to and mask & with_cpus == mask and room(mask) >= need
 
+        def needs(_: int) -> list[Need]:
+            counts = [(zone & candidates).bit_count() for zone in layout.zones]
+            return [(counts, need), members(tied_to, len(counts))] if tied_to else [(counts, need)]
+
         by_socket = _fewest_sockets(layout, width) if Option.ALIGN_BY_SOCKET in machine.policy.enabled else None
-        return [Offer(CPU, need, width, accepts, room, tied_to, by_socket)]
+        return [Offer(CPU, need, width, accepts, needs, room, tied_to, by_socket)]
 
     def allocate(self, machine: Machine, request: Request, hint: Hint) -> list["CpuBook"]:
         if not (request.cpus and machine.policy.static_cpus):
@@ -52,10 +58,11 @@ class CpuBook(Struct, frozen=True, gc=False):
         if Option.ALIGN_BY_SOCKET in options:
             aligned = union(socket for socket in layout.sockets if socket & aligned)
         aligned &= candidates
-        cpus = pick(layout, options, aligned, min(need, aligned.bit_count()))
-        if shortfall := need - cpus.bit_count():
-            cpus |= pick(layout, options, candidates & ~cpus, shortfall)
-        picks = [cpus] if layout.real or not self.reusable else self._extremes_of_reuse(layout, cpus)
+        picks = pick(layout, options, aligned, min(need, aligned.bit_count()))
+        if (shortfall := need - aligned.bit_count()) > 0:
+            picks = tuple(aligned | rest for rest in pick(layout, options, candidates & ~aligned, shortfall))
+        if self.reusable and not layout.real:
+            picks = self._extremes_of_reuse(layout, picks[0])
         is_init = request.role is Role.INIT
         return [
             CpuBook(self.free & ~cpus, self.reusable | cpus if is_init else self.reusable & ~cpus) for cpus in picks
@@ -63,7 +70,7 @@ class CpuBook(Struct, frozen=True, gc=False):
 
     def _check_whole_cores(self, layout: CpuLayout, request: Request) -> None:
         # The kubelet counts over the whole node here, and leaves out the reusable CPUs.
-        whole = (self.free & union(core for core in layout.cores if core & layout.allocatable == core)).bit_count()
+        whole = (self.free & layout.whole_cores).bit_count()
         if request.cpus % layout.threads_per_core:
             detail = f"asks for {request.cpus} CPUs, and a core has {layout.threads_per_core}"
         elif request.cpus > whole:
@@ -72,7 +79,7 @@ class CpuBook(Struct, frozen=True, gc=False):
             return
         raise Stop(Refused(Reason.SMT, f"{request} cannot get whole cores", detail, request.name, (CPU,)))
 
-    def _extremes_of_reuse(self, layout: CpuLayout, cpus: int) -> list[int]:
+    def _extremes_of_reuse(self, layout: CpuLayout, cpus: int) -> tuple[int, ...]:
         """With made-up ids only the count per zone is known: the init container's CPUs may come first or last."""
         picks = []
         for first, then in ((self.reusable, self.free), (self.free, self.reusable)):
@@ -82,12 +89,15 @@ class CpuBook(Struct, frozen=True, gc=False):
                 favoured = lowest(first & zone, count)
                 picked |= favoured | lowest(then & zone, count - favoured.bit_count())
             picks.append(picked)
-        return picks
+        return tuple(picks)
 
 
-def _fewest_sockets(layout: CpuLayout, width: int) -> Callable[[int], bool] | None:
+@lru_cache(256)
+def _fewest_sockets(layout: CpuLayout, width: int) -> Leniency | None:
     zones_per_socket = layout.zones_of(-1).bit_count() // max(1, len(layout.sockets))
-    if not zones_per_socket:
+    sockets = [layout.zones_of(socket) for socket in layout.sockets]
+    if not zones_per_socket or all(zones.bit_count() == 1 for zones in sockets):
         return None
     fewest = -(-width // zones_per_socket)
-    return lambda mask: sum(bool(socket & layout.cpus_in(mask)) for socket in layout.sockets) == fewest
+    regions = tuple(map(union, combinations(sockets, fewest)))
+    return Leniency(lambda mask: sum([bool(zones & mask) for zones in sockets]) == fewest, regions)

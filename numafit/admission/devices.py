@@ -7,7 +7,8 @@ from operator import add, sub
 
 from msgspec import Struct
 
-from numafit.admission.hints import Hint, Offer, masks_of_width, narrowest
+from numafit.admission.hints import Hint, Offer
+from numafit.admission.masks import Need, masks_covering, narrowest
 from numafit.admission.verdict import Reason, Refused, Stop, Undecided
 from numafit.bits import union
 from numafit.demand import Request, Role
@@ -31,7 +32,7 @@ class DeviceBook(Struct, frozen=True, gc=False):
     def offer(self, machine: Machine, need: int) -> Offer:
         if self.sampled:
             raise Stop(Undecided(f"the kubelet can split {self.pool.resource} over the zones in too many ways"))
-        pool = self.pool
+        pool, zone_count = self.pool, len(machine.zone_ids)
         candidates = tuple(map(add, self.free, self.reusable))
         tied = [zones for zones, count in zip(pool.classes, self.reusable, strict=True) if zones and count]
 
@@ -41,7 +42,10 @@ class DeviceBook(Struct, frozen=True, gc=False):
         def accepts(mask: int) -> bool:
             return room(mask) >= need and all(zones & mask for zones in tied)
 
-        return Offer(pool.resource, need, _width(pool, len(machine.zone_ids), need), accepts, room, union(tied))
+        def needs(_: int) -> list[Need]:
+            return [([room(1 << zone) for zone in range(zone_count)], need)]
+
+        return Offer(pool.resource, need, _width(pool, zone_count, need), accepts, needs, room, union(tied))
 
     def allocate(self, machine: Machine, request: Request, need: int, hint: Hint) -> list["DeviceBook"]:
         pool = self.pool
@@ -80,8 +84,8 @@ class DeviceBook(Struct, frozen=True, gc=False):
 
 def _splits(counts: Sequence[int], total: int) -> Iterator[PerClass]:
     """Every way to take `total` devices from classes that have these counts."""
-    if len(counts) == 1:
-        yield (total,)
+    if len(counts) == 1 or not total:
+        yield (total,) * len(counts)
         return
     for first in range(min(total, counts[0]), max(0, total - sum(counts[1:])) - 1, -1):
         for rest in _splits(counts[1:], total - first):
@@ -91,8 +95,9 @@ def _splits(counts: Sequence[int], total: int) -> Iterator[PerClass]:
 @lru_cache(1024)
 def _width(pool: DevicePool, zone_count: int, need: int) -> int:
     # Adding up zones counts a device that is in two of them twice, so that gives only a lower bound.
-    per_zone = (pool.count_in(1 << zone, pool.capacity) for zone in range(zone_count))
+    per_zone = [pool.count_in(1 << zone, pool.capacity) for zone in range(zone_count)]
     for width in range(narrowest(per_zone, need, zone_count), zone_count):
-        if any(pool.count_in(mask, pool.capacity) >= need for mask in masks_of_width(zone_count, width)):
+        masks = masks_covering((1 << zone_count) - 1, width, [(per_zone, need)])
+        if any(pool.count_in(mask, pool.capacity) >= need for mask in masks):
             return width
     return zone_count

@@ -5,7 +5,8 @@ from functools import lru_cache, partial
 
 from msgspec import Struct
 
-from numafit.admission.hints import Hint, Offer, masks_of_width, narrowest
+from numafit.admission.hints import Hint, Offer
+from numafit.admission.masks import Need, masks_covering, masks_of_width, members, narrowest
 from numafit.admission.verdict import Reason, Refused, Stop
 from numafit.bits import ids_of, mask_of
 from numafit.demand import Amounts, Request, Role
@@ -29,7 +30,8 @@ class MemoryBook(Struct, frozen=True, gc=False):
         if not any(map(accepts, self._largest_masks())):
             return []
         width = _width(machine, request.memory)
-        return [Offer(r, need, width, accepts, partial(self._room, machine, r)) for r, need in request.memory]
+        needs = partial(self._needs, machine, request.memory)
+        return [Offer(r, need, width, accepts, needs, partial(self._room, machine, r)) for r, need in request.memory]
 
     def allocate(self, machine: Machine, request: Request, hint: Hint) -> "MemoryBook":
         if not (request.memory and machine.policy.static_memory):
@@ -68,10 +70,23 @@ class MemoryBook(Struct, frozen=True, gc=False):
         zone_count = len(self.groups)
         if any(m & containing == containing and self._accepts(machine, needs, m) for m in self._largest_masks()):
             for width in range(_width(machine, needs), zone_count + 1):
-                for mask in masks_of_width(zone_count, width):
+                masks = masks_of_width(zone_count, width)
+                if width > 1:
+                    bounds = [*self._needs(machine, needs, width), members(containing, zone_count)]
+                    masks = masks_covering(machine.all_zones, width, bounds)
+                for mask in masks:
                     if mask & containing == containing and self._accepts(machine, needs, mask):
                         return mask
         return 0
+
+    def _needs(self, machine: Machine, needs: Amounts, width: int) -> list[Need]:
+        usable = [group.bit_count() in (0, width) for group in self.groups]
+        bounds: list[Need] = [(usable, width)]
+        for resource, need in needs:
+            reusable = max((share.amount for share in self.reusable if share.resource == resource), default=0)
+            if (index := machine.memory_index.get(resource)) is not None:
+                bounds.append(([size * ok for size, ok in zip(self.free[index], usable, strict=True)], need - reusable))
+        return bounds
 
     def _largest_masks(self) -> set[int]:
         """Every permitted mask is one of these, or a part of the unused zones."""
@@ -80,6 +95,8 @@ class MemoryBook(Struct, frozen=True, gc=False):
 
     def _permits(self, mask: int) -> bool:
         """A zone gives memory alone or as part of one group, never both."""
+        if mask & (mask - 1) == 0:
+            return self.groups[mask.bit_length() - 1] in (0, mask)
         return all(self.groups[zone] in (0, mask) for zone in ids_of(mask))
 
     def _accepts(self, machine: Machine, needs: Amounts, mask: int) -> bool:
@@ -130,9 +147,8 @@ def _width(machine: Machine, needs: Amounts) -> int:
     pools = [(machine.memory[index[resource]].allocatable, need) for resource, need in needs if resource in index]
     at_least = max((narrowest(allocatable, need, zone_count) for allocatable, need in pools), default=1)
     for width in range(at_least, zone_count):
-        for mask in masks_of_width(zone_count, width):
-            if all(_sum_in(allocatable, mask) >= need for allocatable, need in pools):
-                return width
+        if any(masks_covering(machine.all_zones, width, pools)):
+            return width
     return zone_count
 
 

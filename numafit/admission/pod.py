@@ -6,15 +6,17 @@ from operator import add
 
 from msgspec import Struct
 
+from numafit.admission.ample import has_ample_room
 from numafit.admission.cpus import CpuBook
 from numafit.admission.devices import DeviceBook
+from numafit.admission.first_fit import first_fit
 from numafit.admission.hints import NO_HINT, Hint, merge
 from numafit.admission.memory import MemoryBook
 from numafit.admission.misfit import explain_misfit
 from numafit.admission.verdict import Admitted, Outcome, Refused, Stop, Undecided, Verdict
 from numafit.bits import union
 from numafit.demand import Demand, Request
-from numafit.policy import Scope, TopologyPolicy
+from numafit.policy import Option, Scope, TopologyPolicy
 from numafit.zones import Holding, Machine, NodeState, Share, count_blocks, init_leftover
 
 MAX_BRANCHES = 256
@@ -29,6 +31,22 @@ class _Books(Struct, frozen=True, gc=False):
 @lru_cache(16384)
 def admit(state: NodeState, demand: Demand) -> Verdict:
     """What the kubelet's topology, CPU, memory and device managers would do. Node totals are not checked."""
+    verdict = first_fit(state, demand) or follow_managers(state, demand)
+    if state.machine.policy.unknown_options and state.machine.is_zoned(demand):
+        return _with_caution(state, demand, verdict)
+    return verdict
+
+
+def _with_caution(state: NodeState, demand: Demand, verdict: Verdict) -> Verdict:
+    """An unknown option may admit more, or less, or elsewhere. So only ample room counts, and no zone is ruled out."""
+    if isinstance(verdict, Admitted) and has_ample_room(state, [demand]):
+        return Admitted(verdict.outcomes, state.machine.all_zones, exhaustive=False)
+    options = ", ".join(state.machine.policy.unknown_options)
+    return Undecided(f"room is tight, and numafit does not know what the kubelet's option {options} does")
+
+
+def follow_managers(state: NodeState, demand: Demand) -> Verdict:
+    """The whole model, with no short cut."""
     machine = state.machine
     pools = zip(machine.devices, state.free_devices, strict=True)
     start = _Books(
@@ -60,7 +78,8 @@ def admit(state: NodeState, demand: Demand) -> Verdict:
     if undecided := next((stop for stop in stops if isinstance(stop, Undecided)), None):
         return undecided
     if branches:
-        picks = "devices" if machine.cpus.real else "CPUs and devices"
+        knows_cpus = machine.cpus.real and Option.ALIGN_BY_CACHE not in machine.policy.enabled
+        picks = "devices" if knows_cpus else "CPUs and devices"
         return Undecided(f"depending on which {picks} the kubelet picks, {stops[0].cause}")
     return stops[0]
 
