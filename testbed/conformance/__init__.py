@@ -1,0 +1,1 @@
+"""Compares numafit's verdicts with those of real kubelets, pod for pod and in bursts. See docs/admission.md."""

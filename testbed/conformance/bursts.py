@@ -1,0 +1,169 @@
+"""Sends pods to six nodes all at once, and checks that none is refused and that none is left behind."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from random import Random
+
+from numafit.admission import Undecided, admit
+from numafit.policy import TopologyPolicy
+from testbed import Cluster
+from testbed.api import Object
+
+from .records import granted
+from .setups import deal_setups
+from .site import Exit, Site
+from .tally import Tally
+from .view import ADMITTED, PATIENCE_SECONDS, Track, View
+from .workload import Workload
+
+PODS = 40
+NODES = (  # the policy and the number of zones
+    (TopologyPolicy.SINGLE_NUMA_NODE, 2),
+    (TopologyPolicy.SINGLE_NUMA_NODE, 2),
+    (TopologyPolicy.SINGLE_NUMA_NODE, 4),
+    (TopologyPolicy.RESTRICTED, 2),
+    (TopologyPolicy.BEST_EFFORT, 2),
+    (TopologyPolicy.NONE, 2),
+)
+CLIENTS = 4
+# A forced deletion frees its pod's zones at once. A bind that follows it this closely was planned without knowing.
+CROSSING_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Burst:
+    tally: Tally
+    bind_seconds: list[float]  # from the first request to create a pod, ascending
+
+
+@contextlib.contextmanager
+def six_nodes(cluster: Cluster, view: View, seed: int) -> Iterator["Bursts"]:
+    dealt = deal_setups(seed)
+    setups = [next(setup for setup in dealt if (setup.policy, setup.shape.numa_nodes) == wanted) for wanted in NODES]
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(NODES)) as pool:
+        sites = pool.map(lambda n: Site(cluster, view, f"b{n}", setups[n]), range(len(NODES)))
+        yield Bursts(cluster, view, [stack.enter_context(contextlib.closing(site)) for site in sites], seed)
+
+
+class Bursts:
+    def __init__(self, cluster: Cluster, view: View, sites: Sequence[Site], seed: int) -> None:
+        self._api, self._view, self._seed = cluster.api, view, seed
+        self._sites = {site.name: site for site in sites}
+
+    def pods(self, number: int) -> list[Object]:
+        """Each is sized for one of the nodes, and a few are slow to stop."""
+        random = Random(f"burst {number} of {self._seed}")
+        workloads = [Workload(random, site.setup) for site in self._sites.values()]
+        manifests = [random.choice(workloads).pod(f"burst{number}-{n}") for n in range(PODS)]
+        for manifest in manifests:
+            manifest["spec"]["schedulerName"] = "numafit"
+            manifest["spec"]["containers"][0]["env"] = [{"name": "STOP_SECONDS", "value": random.choice("0001")}]
+        return manifests
+
+    def play(self, manifests: Sequence[Object], with_deletions: bool) -> Burst:
+        """Either on empty nodes, or while most of what the last burst left is being deleted."""
+        random = Random(f"deletions for {manifests[0]['metadata']['name']} of {self._seed}")
+        residents = [track for site in self._sites.values() for track in site.residents]
+        exits: dict[Track, Exit] = {}
+        if with_deletions:
+            leaving = random.sample(residents, len(residents) * 3 // 4)
+            exits = {track: random.choice((Exit.FORCED, Exit.GRACEFUL, Exit.GRACEFUL)) for track in leaving}
+        else:
+            for track in residents:
+                self._sites[track.node].remove(track, Exit.FORCED)
+        for site in self._sites.values():
+            site.settle()
+
+        start = time.monotonic()
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            created = pool.map(self._api.create_pod, manifests)
+            for track, how in exits.items():
+                self._sites[track.node].remove(track, how)
+            tracks = {self._view.track(pod): manifest for pod, manifest in zip(created, manifests, strict=True)}
+
+        tally = Tally()
+        if not self._view.comes_true(lambda: self._is_over(list(tracks)), PATIENCE_SECONDS):
+            held = {track.name: track.hold for track in tracks if not track.node}
+            tally.disagreements.append(f"the burst does not come to the end that the model predicts: {held}")
+        for track in tracks:
+            if not track.node:
+                self._api.delete_pod(track.name, grace=0)
+        self._view.until(lambda: all(track.node or track.deleted for track in tracks), "the pending pods to go")
+
+        forced = [track for track, how in exits.items() if how is Exit.FORCED]
+        for track, manifest in tracks.items():
+            if track.node:
+                self._judge_bound(track, manifest, forced, tally)
+        self._judge_pending({track: manifest for track, manifest in tracks.items() if not track.node}, tally)
+        return Burst(tally, sorted(track.bound_at - start for track in tracks if track.node))
+
+    def _is_over(self, tracks: Sequence[Track]) -> bool:
+        """Every bound pod has its verdict, every node is settled, and the model sees no room for the others."""
+        if not all(track.verdict if track.node else any(track.hold) for track in tracks):
+            return False
+        for track in tracks:
+            if track.verdict == ADMITTED:
+                self._sites[track.node].welcome(track)
+        states = {site: report.state for site in self._sites.values() if (report := site.report_if_settled())}
+        return len(states) == len(self._sites) and all(
+            track.is_held_for(
+                [admit(state, track.demand) for s, state in states.items() if not s.lacking(track.demand)]
+            )
+            for track in tracks
+            if not track.node
+        )
+
+    def _judge_bound(self, track: Track, manifest: Object, forced: Sequence[Track], tally: Tally) -> None:
+        site = self._sites[track.node]
+        site.await_verdict(track)
+        if track.verdict != ADMITTED:
+            fault = f"refused with {track.verdict}"
+        elif not granted(site.node, site.setup, track.uid).zones <= track.placement:
+            fault = "admitted outside its placement"
+        else:
+            tally.counts["bound and admitted"] += 1
+            return
+        if any(crossed(track, gone) for gone in forced):
+            tally.counts[f"{fault}, after an unannounced exit"] += 1
+        else:
+            tally.disagree(f"{fault} on {site.name}", manifest, site.setup, track.pod["metadata"], track.pod["status"])
+
+    def _judge_pending(self, pending: dict[Track, Object], tally: Tally) -> None:
+        """Each is put to every kubelet."""
+
+        def admitted_by(site: Site) -> dict[Track, bool]:
+            """The pods that it admits, and whether the model said that it might."""
+            found = {}
+            for track, manifest in pending.items():
+                state = site.settle().state
+                if (clone := site.put_to_kubelet(manifest)).verdict == ADMITTED:
+                    found[track] = isinstance(admit(state, track.demand), Undecided)
+                    site.remove(clone, Exit.FORCED)
+            return found
+
+        with ThreadPoolExecutor(len(self._sites)) as pool:
+            by_site = dict(zip(self._sites, pool.map(admitted_by, self._sites.values()), strict=True))
+        for track, manifest in pending.items():
+            admitting = {name: found[track] for name, found in by_site.items() if track in found}
+            if not admitting:
+                tally.counts["pending, and refused by every kubelet"] += 1
+            elif all(admitting.values()):
+                tally.counts["pending, as it hangs on a kubelet's choice"] += 1
+            else:
+                tally.disagree(f"pending with {track.hold}, but admitted by {', '.join(admitting)}", manifest)
+
+
+def crossed(bound: Track, gone: Track) -> bool:
+    """Whether a forced deletion came between a pod's planning and its bind, where no scheduler can see it."""
+    in_between = bound.created < gone.deleted < bound.bound and bound.bound_at - gone.deleted_at < CROSSING_SECONDS
+    return gone.node == bound.node and gone.demand.may_be_zoned and in_between
+
+
+def play_bursts(cluster: Cluster, view: View, seed: int, count: int) -> Iterator[Burst]:
+    """Every second one has deletions under way."""
+    with six_nodes(cluster, view, seed) as bursts:
+        for number in range(count):
+            yield bursts.play(bursts.pods(number), with_deletions=number % 2 == 1)

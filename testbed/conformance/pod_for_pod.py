@@ -1,0 +1,43 @@
+"""Runs a trial on each of many nodes, a few at a time."""
+
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from testbed import Cluster
+
+from .setups import Setup, deal_setups
+from .site import Site
+from .tally import Tally
+from .trial import Trial
+from .view import View
+
+NODES_AT_ONCE = 8  # a trial mostly waits for its kubelet's one-second ticks
+
+
+def play_pods(
+    cluster: Cluster,
+    view: View,
+    seed: int,
+    pods: int,
+    nodes: int,
+    with_scheduler: bool = True,
+    progress: Callable[[str], object] = print,
+) -> Tally:
+    def play(number: int, setup: Setup) -> Tally:
+        with contextlib.closing(Site(cluster, view, f"n{number}", setup)) as site:
+            trial = Trial(cluster, view, site, seed, with_scheduler)
+            try:
+                trial.play(len(range(number, pods, nodes)))
+            except TimeoutError as error:
+                trial.tally.disagreements.append(f"{site.name} was given up: {error}")
+        tally = trial.tally
+        summary = f"{site.name}: {tally.counts['admitted']} of {tally.counts.total()} admitted ({setup})"
+        progress("\n  ".join([summary, *tally.disagreements]))
+        return tally
+
+    total = Tally()
+    with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
+        for tally in pool.map(play, range(nodes), deal_setups(seed)):
+            total.add(tally)
+    return total

@@ -1,0 +1,34 @@
+"""What a kubelet's own state files say that a pod got. It shares no code with the agent, which is under test."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numafit.bits import ids_of, parse_list, union
+from testbed import Node
+
+from .setups import Setup
+
+
+@dataclass(frozen=True)
+class Granted:
+    cpus: int
+    zones: set[int]
+
+
+def granted(node: Node, setup: Setup, uid: str) -> Granted:
+    cpus = union(map(parse_list, _entries(node.root_dir / "cpu_manager_state", uid)))
+    zones = {setup.shape.numa_of(cpu) for cpu in ids_of(cpus)}
+    for blocks in _entries(node.root_dir / "memory_manager_state", uid):
+        zones.update(zone for block in blocks for zone in block["numaAffinity"])
+    devices = json.loads((node.root_dir / "device-plugins/kubelet_internal_checkpoint").read_text())
+    for entry in devices["Data"]["PodDeviceEntries"] or ():
+        if entry["PodUID"] == uid:
+            zones.update(int(zone) for zone in entry["DeviceIDs"] if int(zone) >= 0)
+    return Granted(cpus, zones)
+
+
+def _entries(path: Path, uid: str) -> list[Any]:
+    """One for each of the pod's containers."""
+    return list((json.loads(path.read_text()).get("entries") or {}).get(uid, {}).values())

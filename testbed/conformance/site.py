@@ -1,0 +1,105 @@
+"""One node under test: its kubelet, its agent and the pods that live on it."""
+
+import contextlib
+import threading
+from collections import Counter
+from enum import Enum
+
+from numafit.demand import Demand
+from numafit.nrt import NRT_PATH, Report
+from numafit.quantity import parse_milli, parse_whole
+from numafit.resources import CPU
+from testbed import ApiError, Cluster
+from testbed.api import Object
+from testbed.programs import start_agent
+
+from .setups import Setup
+from .view import ADMITTED, PATIENCE_SECONDS, Track, View
+
+_starting = threading.Lock()  # a cluster hands out ports and installs accounts for one caller at a time
+
+
+class Exit(Enum):
+    FORCED = "deleted by force"
+    GRACEFUL = "deleted"
+    COMPLETED = "ran to its end"
+
+
+class Site:
+    def __init__(self, cluster: Cluster, view: View, name: str, setup: Setup) -> None:
+        self.name, self.setup = name, setup
+        self.residents: list[Track] = []
+        self._cluster, self._view = cluster, view
+        self._leaving: list[Track] = []
+        with _starting:
+            self.node = cluster.add_node(
+                name, setup.shape, setup.kubelet_config, setup.devices, wait=False, verbosity=0
+            )
+        self.node.wait_ready()
+        with _starting:
+            self._agent = start_agent(cluster, self.node)
+        self._agent.wait_ready()
+        allocatable = cluster.api.get(f"/api/v1/nodes/{name}")["status"]["allocatable"]
+        self._allocatable = {r: parse_milli(q) if r == CPU else parse_whole(q) for r, q in allocatable.items()}
+
+    def close(self) -> None:
+        self._agent.stop()
+        self._cluster.remove_node(self.name)
+        with contextlib.suppress(ApiError):
+            self._cluster.api.request("DELETE", f"{NRT_PATH}/{self.name}")
+
+    def report_if_settled(self) -> Report | None:
+        """The report, if it counts exactly the zoned pods that live here, and nothing is about to be given back."""
+        report = self._view.reports.get(self.name)
+        if not report or report.stale or report.maybe_held:
+            return None
+        if not all(track.deleted or track.phase in ("Succeeded", "Failed") for track in self._leaving):
+            return None
+        zoned = {track.uid for track in self.residents if report.state.machine.is_zoned(track.demand)}
+        return report if report.pods.keys() == zoned else None
+
+    def settle(self) -> Report:
+        if not self._view.comes_true(self.report_if_settled, PATIENCE_SECONDS):
+            pods = [
+                (track.name, track.uid, track.phase) for track in self.residents + self._leaving if not track.deleted
+            ]
+            raise TimeoutError(f"{self.name} does not settle. It has {pods}, and {self._view.reports.get(self.name)}")
+        return self._view.until(self.report_if_settled, f"{self.name} to settle")
+
+    def lacking(self, demand: Demand) -> list[str]:
+        """The resources of which the node as a whole has too little left."""
+        used: Counter[str] = Counter()
+        for track in self.residents:
+            used.update(dict(track.demand.totals))
+        return [r for r, amount in demand.totals if used[r] + amount > self._allocatable.get(r, 0)]
+
+    def put_to_kubelet(self, manifest: Object) -> Track:
+        """Bind a copy of a pod past the scheduler. It stays only if it is admitted."""
+        metadata = {"name": f"{manifest['metadata']['name']}-on-{self.name}"}
+        spec = {**manifest["spec"], "nodeName": self.name, "schedulerName": "default-scheduler"}
+        return self.await_verdict(self._view.create({**manifest, "metadata": metadata, "spec": spec}))
+
+    def await_verdict(self, track: Track) -> Track:
+        if self._view.until(lambda: track.verdict, f"the verdict on {track.name}") == ADMITTED:
+            self.welcome(track)
+        else:
+            self._cluster.api.delete_pod(track.name, grace=0)
+        return track
+
+    def welcome(self, track: Track) -> None:
+        if track not in self.residents:
+            self.residents.append(track)
+
+    def remove(self, track: Track, how: Exit) -> None:
+        """Start a pod on its way out. `settle` waits until it has gone."""
+        if how is Exit.COMPLETED:
+            self._view.until(lambda: _all_started(track), f"{track.name} to run")
+            self.node.finish_pod(track.name)
+        else:
+            self._cluster.api.delete_pod(track.name, grace=0 if how is Exit.FORCED else None)
+        self.residents.remove(track)
+        self._leaving = [*(other for other in self._leaving if not other.deleted), track]
+
+
+def _all_started(track: Track) -> bool:
+    return all("running" in status["state"] for status in track.pod["status"]["containerStatuses"])
