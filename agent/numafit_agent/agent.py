@@ -34,8 +34,10 @@ log = logging.getLogger(__name__)
 
 class Agent:
     def __init__(self, options: AgentOptions, api: Api | None, excluded: frozenset[str]) -> None:
-        self._options, self._triggers, self._metrics = options, Triggers(), Metrics()
-        metrics, prompt = self._metrics, self._triggers.prompt
+        metrics = self._metrics = Metrics()
+        self._options = options
+        self._triggers = Triggers(lambda trigger: metrics.triggers.labels(trigger.name.lower()).inc())
+        prompt = self._triggers.prompt
         self.kubelet = PodResources(options.socket_path, lambda method: metrics.calls.labels(method).inc())
         self._view = NodeView(api, options.node_name, prompt) if api else None
         self.observer = Observer(options, self.kubelet, PolicySource(options, api), self._view)
@@ -89,6 +91,8 @@ class Agent:
         batch = self._triggers.take()
         since = self._unanswered_since = self._unanswered_since or batch.since
         self._metrics.looks.inc()
+        if Trigger.KUBELET in batch.triggers:
+            self._backoff.reset()  # a kubelet that is back fills its List within a second, and no event says when
         look = await self.reporter.look(batch.triggers)
         if look.again_in is not None:
             self._triggers.prompt(Trigger.RETRY, look.again_in)

@@ -10,7 +10,7 @@ from numafit.nrt import Report
 from numafit.nrt.fingerprint import Fingerprint, Method, digest, is_exclusive
 from numafit.zones import Holding, Machine, NodeState, Share, give_back, init_leftover, merge_shares
 from numafit_agent.census import Census, Member
-from numafit_agent.checkpoints import Checkpoints
+from numafit_agent.checkpoints import MEMORY_STATE, Checkpoints
 from numafit_agent.grants import NOTHING, Block, Grant
 from numafit_agent.inventory import machine_of, positions
 from numafit_agent.snapshot import Snapshot
@@ -28,9 +28,14 @@ def build_report(snapshot: Snapshot, census: Census) -> Report:
     if snapshot.checkpoints and unchecked:
         inexact = f"the state files do not agree with List about pod {'/'.join(unchecked[0].key)}"
     elif snapshot.checkpoints and machine.policy.static_memory:
-        state = _with_recorded_memory(state, snapshot.checkpoints, [*pods.values(), *maybe_held.values()], census)
+        held = [share for holding in (*pods.values(), *maybe_held.values()) for share in holding.memory]
+        if recorded := _with_recorded_memory(state, snapshot.checkpoints, held, census):
+            state = recorded
+        elif any(share.zones.bit_count() > 1 for share in held):
+            inexact = f"{MEMORY_STATE} does not add up, so the split of memory over zones is unknown"
     for member in unchecked:
-        if member.demand and (bound := bound_inits(state, member.demand, pods.get(member.uid), member.running)):
+        inits_released = member.running and not member.readmitted
+        if member.demand and (bound := bound_inits(state, member.demand, pods.get(member.uid), inits_released)):
             state = state.charge(bound)
             pods.setdefault(member.uid, Holding())
             maybe_held[member.uid] = bound
@@ -94,20 +99,22 @@ def _device_shares(machine: Machine, snapshot: Snapshot, devices: Iterable[tuple
     )
 
 
-def _with_recorded_memory(state: NodeState, checkpoints: Checkpoints, held: list[Holding], census: Census) -> NodeState:
+def _with_recorded_memory(
+    state: NodeState, checkpoints: Checkpoints, held: list[Share], census: Census
+) -> NodeState | None:
     """Only the kubelet's own table has the split of blocks over zones, which depends on all that came before.
 
     It still includes pods that have gone, so they are released here as the kubelet will release them. The table is
-    written apart from the entries: if the result does not add up, the safe figures stand.
+    written apart from the entries, so the result may not add up. Then there is none.
     """
     machine = state.machine
     if set(checkpoints.memory) != set(machine.zone_ids):
-        return state
+        return None
     table = [checkpoints.memory[id_] for id_ in machine.zone_ids]
     active = {member.uid for member in census.members}
     gone = (grant for uid, containers in checkpoints.pods.items() if uid not in active for grant in containers.values())
     released = _shares(machine, (block for grant in gone for block in grant.memory))
-    in_use = _totals(share for holding in held for share in holding.memory)
+    in_use = _totals(held)
 
     free_memory = []
     for pool in machine.memory:
@@ -116,7 +123,7 @@ def _with_recorded_memory(state: NodeState, checkpoints: Checkpoints, held: list
             if share.resource == pool.resource:
                 give_back(free, pool.allocatable, share)
         if sum(pool.allocatable) - sum(free) != in_use[pool.resource]:
-            return state
+            return None
         free_memory.append(tuple(free))
     cells = (positions(machine.zone_ids, zone.cells) for zone in table)
     groups = tuple(group if blocks else 0 for group, blocks in zip(cells, state.blocks, strict=True))

@@ -29,12 +29,17 @@ class Member(Struct, frozen=True):
     demand: Demand | None
     inits: Grant | None  # what its plain init containers hold; None without state files that agree with List
     running: bool = False
+    readmitted: bool = False  # it may have run before this kubelet started
     partial: bool = False  # still being admitted, and so perhaps refused in the end
 
 
 class Census(Struct, frozen=True):
     members: tuple[Member, ...] = ()
     doubts: tuple[Doubt, ...] = ()
+
+    @property
+    def counted(self) -> set[str]:
+        return {member.uid for member in self.members if not member.partial}
 
 
 def take_census(snapshot: Snapshot, previous: Census) -> Census:
@@ -44,7 +49,8 @@ def take_census(snapshot: Snapshot, previous: Census) -> Census:
     for key, namesakes in sorted(snapshot.listed.items()):
         known = (snapshot.known or {}).get(key)
         if known and known.finished:
-            continue
+            namesakes = [listed for listed in namesakes if _is_successor(snapshot, known, listed, claimed)]
+            known = None
         for listed in sorted(namesakes, key=lambda listed: not (known and _agrees(snapshot, known.uid, listed))):
             member, doubt = _judge(snapshot, key, listed, known, before.get(key), claimed)
             if member:
@@ -61,19 +67,16 @@ def _judge(
 ) -> tuple[Member | None, Doubt | None]:
     name = "/".join(key)
 
-    def member(uid: str, demand: Demand | None, running: bool = False) -> Member:
-        return Member(key, uid, listed, demand, _inits(snapshot, uid, listed), running)
+    def member(uid: str, demand: Demand | None, running: bool = False, readmitted: bool = False) -> Member:
+        return Member(key, uid, listed, demand, _inits(snapshot, uid, listed), running, readmitted)
 
     if known and snapshot.is_admitted(known):
-        counted = member(known.uid, known.demand, known.running)
-        if snapshot.checkpoints and counted.inits is None:
-            return counted, Doubt(f"the state files and List disagree about pod {name}", LAG_SECONDS)
-        return counted, None
+        return member(known.uid, known.demand, known.running, known.created < snapshot.kubelet_started), None
     if before and before.listed == listed and not (known and known.uid == before.uid):
         if snapshot.known is None:
             return member(before.uid, None), None
         doubt = Doubt(f"the kubelet still lists pod {name}, which is deleted", 0)
-        return member(before.uid, before.demand, before.running), doubt
+        return member(before.uid, before.demand, before.running, before.readmitted), doubt
     if known:
         if not (listed.total() or (snapshot.checkpoints and known.uid in snapshot.checkpoints.pods)):
             return None, None
@@ -83,10 +86,19 @@ def _judge(
         return Member(key, name, listed, None, _inits(snapshot, known.uid, listed), partial=True), doubt
     if not listed.total():
         return None, None
-    recorded = sorted(snapshot.checkpoints.pods.keys() - claimed) if snapshot.checkpoints else []
-    uid = next((uid for uid in recorded if _agrees(snapshot, uid, listed)), name)
+    uid = _recorded_uid(snapshot, listed, claimed) or name
     unknown = Doubt(f"the kubelet lists pod {name}, which the API server does not have", LAG_SECONDS)
     return member(uid, None), None if snapshot.known is None else unknown
+
+
+def _is_successor(snapshot: Snapshot, finished: KnownPod, listed: ListedPod, claimed: set[str]) -> bool:
+    """Whether it is a new pod of the same name, which the kubelet heard of before we did."""
+    return not _agrees(snapshot, finished.uid, listed) and bool(_recorded_uid(snapshot, listed, claimed))
+
+
+def _recorded_uid(snapshot: Snapshot, listed: ListedPod, claimed: set[str]) -> str | None:
+    recorded = sorted(snapshot.checkpoints.pods.keys() - claimed) if snapshot.checkpoints else []
+    return next((uid for uid in recorded if _agrees(snapshot, uid, listed)), None)
 
 
 def _agrees(snapshot: Snapshot, uid: str, listed: ListedPod) -> bool:

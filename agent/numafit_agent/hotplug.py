@@ -41,7 +41,7 @@ async def watch_hotplug(on_change: Callable[[], None]) -> None:
 
 
 def _warn(error: Exception) -> None:
-    log.warning("cannot watch for hotplug (%s); hardware changes will show at the next poll", error)
+    log.warning("cannot watch for hotplug (%s); hardware changes will show at the next periodic scan", error)
 
 
 def _open_monitor() -> pyudev.Monitor:

@@ -28,19 +28,26 @@ def positions(ids: tuple[int, ...], zone_ids: Iterable[int]) -> int:
     return mask_of(ids.index(id_) for id_ in zone_ids if id_ in ids)
 
 
-def known_devices(
-    before: DeviceZones, allocatable: Allocatable, listing: Listing, capacity: Mapping[str, int]
-) -> DeviceZones:
-    """An unhealthy device vanishes from the kubelet's answer, but still counts in its hints, so it is remembered.
+def remember_devices(before: DeviceZones, allocatable: Allocatable, listing: Listing) -> DeviceZones:
+    """An unhealthy device vanishes from the kubelet's answer, but still counts in its hints.
 
-    `capacity` is the Node's, which includes unhealthy devices, and so tells when the missing ones were removed.
+    Each resource's devices are in the order in which they were last healthy.
     """
-    known = {}
+    seen = {}
     for resource in {*before, *allocatable.devices, *listing.devices}:
-        healthy = allocatable.devices.get(resource, {})
-        removed = 0 < capacity.get(resource, 0) <= len(healthy)
-        known[resource] = listing.devices.get(resource, {}) | ({} if removed else before.get(resource, {})) | healthy
-    return known
+        earlier, healthy = before.get(resource, {}), allocatable.devices.get(resource, {})
+        held = {id_: zones for id_, zones in listing.devices.get(resource, {}).items() if id_ not in earlier}
+        seen[resource] = {id_: zones for id_, zones in (earlier | held).items() if id_ not in healthy} | healthy
+    return seen
+
+
+def installed_devices(seen: DeviceZones, allocatable: Allocatable, capacity: Mapping[str, int]) -> DeviceZones:
+    """`capacity` is the Node's, which includes unhealthy devices, and so tells how many of the missing were removed."""
+    installed = {}
+    for resource, devices in seen.items():
+        count = max(capacity.get(resource) or len(devices), len(allocatable.devices.get(resource, ())))
+        installed[resource] = dict(list(devices.items())[-count:])
+    return installed
 
 
 def misplaced_devices(hardware: Hardware, devices: DeviceZones) -> set[str]:

@@ -21,6 +21,7 @@ class Metrics(Collector):
             buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10),
             registry=registry,
         )
+        self.triggers = Counter("numafit_agent_triggers", "Reasons to look again.", ["trigger"], registry=registry)
         self.looks = Counter("numafit_agent_looks", "Looks at the kubelet.", registry=registry)
         self.writes = Counter("numafit_agent_writes", "Writes of the NRT.", registry=registry)
         self.errors = Counter("numafit_agent_errors", "Looks and writes that failed.", ["stage"], registry=registry)

@@ -1,6 +1,7 @@
 """What the API server says about this node and its pods."""
 
 from collections.abc import Callable
+from datetime import datetime
 
 from msgspec import Struct
 
@@ -21,6 +22,7 @@ class KnownPod(Struct, frozen=True):
     running: bool = False
     finished: bool = False
     static: bool = False
+    created: float = 0  # in seconds since the epoch
 
 
 class NodeView:
@@ -60,7 +62,8 @@ class NodeView:
     def _put_pod(self, pod: Pod) -> None:
         key, uid = (pod.metadata.namespace, pod.metadata.name), pod.kubelet_uid
         running, static = pod.status.phase == "Running", uid != pod.metadata.uid
-        known = KnownPod(uid, demand_of(pod.spec), pod.admitted, running, pod.finished, static)
+        created = datetime.fromisoformat(pod.metadata.creation_timestamp).timestamp()
+        known = KnownPod(uid, demand_of(pod.spec), pod.admitted, running, pod.finished, static, created)
         before, self.pods[key] = self.pods.get(key), known
         if known.demand.may_be_zoned and known != before:
             self._prompt(Trigger.POD if known.finished else Trigger.POD_PROGRESS)

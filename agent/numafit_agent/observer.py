@@ -7,11 +7,11 @@ from collections.abc import Set
 from numafit_agent.checkpoints import Checkpoints, UnreadableState, read_checkpoints, read_pod_folders
 from numafit_agent.grants import Allocatable, DeviceZones
 from numafit_agent.hardware import Hardware, HardwareError, scan
-from numafit_agent.inventory import known_devices, misplaced_devices
+from numafit_agent.inventory import installed_devices, misplaced_devices, remember_devices
 from numafit_agent.node_view import NodeView
 from numafit_agent.options import AgentOptions
 from numafit_agent.pci import PciDevice, scan_pci
-from numafit_agent.podresources import PodResources
+from numafit_agent.podresources import Instance, PodResources
 from numafit_agent.policy_source import PolicySource
 from numafit_agent.snapshot import Snapshot
 from numafit_agent.triggers import Trigger
@@ -33,7 +33,7 @@ class Observer:
         self._hardware: Hardware | None = None
         self._scanned_at = 0.0
         self.pci: tuple[PciDevice, ...] = ()
-        self._instance: tuple[int, int] | None = None
+        self._instance: Instance | None = None
         self._first_seen = 0.0
         self._has_started = False
         self._allocatable: Allocatable | None = None
@@ -63,12 +63,22 @@ class Observer:
             self._allocatable = None
             raise Unready("kubelet", "the kubelet is starting: its state files and its pools disagree on the policies")
         policy = self._policies.policy(*pinned)
-        self._devices = known_devices(self._devices, allocatable, listing, view.device_capacity if view else {})
+        self._devices = remember_devices(self._devices, allocatable, listing)
+        devices = installed_devices(self._devices, allocatable, view.device_capacity if view else {})
         snapshot = Snapshot(
-            hardware, policy, allocatable, self._devices, listing.pods, known, pod_folders, checkpoints, no_checkpoints
+            hardware,
+            policy,
+            allocatable,
+            devices,
+            listing.pods,
+            known,
+            pod_folders,
+            checkpoints,
+            no_checkpoints,
+            instance.started,
         )
         self._check_started(snapshot)
-        self._warn_once(misplaced_devices(hardware, self._devices) | ({no_checkpoints} if state_dir else set()))
+        self._warn_once(misplaced_devices(hardware, devices) | ({no_checkpoints} if state_dir else set()))
         return snapshot
 
     def hardware(self) -> Hardware:
@@ -80,14 +90,14 @@ class Observer:
             self.pci, self._scanned_at = scan_pci(self._options.sysfs), time.monotonic()
         return self._hardware
 
-    async def _meet_kubelet(self) -> tuple[int, int]:
+    async def _meet_kubelet(self) -> Instance:
         instance = self._kubelet.instance()
         if instance != self._instance:
             self._instance, self._first_seen, self._has_started = instance, time.monotonic(), False
             self._allocatable = None
             self._policies.forget()
         if not self._policies.known:
-            await self._policies.learn(self._kubelet.kubelet_pid(), kubelet_age=time.time() - instance[1] / 1e9)
+            await self._policies.learn(self._kubelet.kubelet_pid(), kubelet_age=time.time() - instance.started)
         return instance
 
     def _read_checkpoints(self) -> tuple[Checkpoints | None, str]:

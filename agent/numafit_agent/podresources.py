@@ -7,7 +7,7 @@ import struct
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 from google.protobuf.message import Message
@@ -36,6 +36,13 @@ _CHANNEL_OPTIONS = {
 log = logging.getLogger(__name__)
 
 
+class Instance(NamedTuple):
+    """One run of the kubelet, told by its socket. The inode alone would not do: a new socket often gets the old one."""
+
+    inode: int
+    started: float  # in seconds since the epoch
+
+
 class PodResources:
     """Use with `async with`."""
 
@@ -50,13 +57,12 @@ class PodResources:
     async def __aexit__(self, *_: object) -> None:
         await self._channel.close(None)
 
-    def instance(self) -> tuple[int, int]:
-        """Changes when the kubelet restarts. The inode alone would not do: a new socket often gets the old one."""
+    def instance(self) -> Instance:
         try:
             status = self._path.stat()
         except OSError as error:
             raise NoKubelet(f"found no kubelet at {self._path}: {error.strerror}") from None
-        return status.st_ino, status.st_mtime_ns
+        return Instance(status.st_ino, status.st_mtime)
 
     def kubelet_pid(self) -> int:
         """0 unless the kubelet is in this process's pid namespace."""

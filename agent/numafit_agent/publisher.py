@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import deque
 from collections.abc import Callable
 from http import HTTPStatus
 
@@ -14,10 +13,9 @@ from numafit.kube.objects import Metadata, OwnerReference
 from numafit.kube.watch import Watch, pages
 from numafit.nrt.encode import as_attributes
 from numafit.nrt.wire import FINGERPRINT_ANNOTATION, NRT_PATH, Name, OwnedMetadata, OwnedNrt
+from numafit_agent.rival import Rival
 from numafit_agent.unready import Unready
 
-# This many overwrites in this many seconds are another exporter's, and not somebody's edit.
-RIVAL_WRITES, RIVAL_SECONDS = 4, 600
 WRITE_SECONDS = 5
 _RTE_ANNOTATIONS = (FINGERPRINT_ANNOTATION, "k8stopoawareschedwg/")
 
@@ -31,7 +29,8 @@ class Publisher:
         self._live: OwnedNrt | None = None  # in the cluster, as far as we know
         self._wanted: OwnedNrt | None = None
         self._sent: object = None  # what our last write held, to know its echo
-        self._overwrites: deque[float] = deque(maxlen=RIVAL_WRITES)
+        self._rival = Rival()
+        self._has_given_way = False
         self.watch = Watch(
             api,
             NRT_PATH,
@@ -46,26 +45,31 @@ class Publisher:
 
     async def publish(self, nrt: OwnedNrt, node_uid: str) -> bool:
         """Returns whether it took a write."""
-        self._wanted = nrt
+        if self._rival.is_present(time.monotonic()):
+            raise Unready("rival", f"another exporter keeps writing the NRT {self._node}: remove RTE or NFD's updater")
+        self._wanted, self._has_given_way = nrt, False
         return await self._reconcile(node_uid)
 
     async def mark_stale(self, cause: str, node_uid: str) -> None:
-        """Keeps the zones, and the first cause. Another exporter's NRT is left alone."""
-        if last := self._wanted or self._live:
-            attributes = {attribute.name: attribute.value for attribute in last.attributes}
-            if Name.VERSION in attributes:
-                # The cause that an earlier agent left no longer holds.
-                first = attributes.get(Name.STALE) if self._wanted else None
-                self._wanted = replace(last, attributes=as_attributes(attributes | {Name.STALE: first or cause[:300]}))
-                await self._reconcile(node_uid)
+        """Keeps the zones, and the first cause. An NRT that is wholly another exporter's is left alone."""
+        if self._has_given_way:
+            return
+        # A rival that patches only the zones leaves our attributes, which must not go on passing for current.
+        is_contested = self._rival.is_present(time.monotonic())
+        last = self._live if is_contested else self._wanted or self._live
+        attributes = {attribute.name: attribute.value for attribute in last.attributes} if last else {}
+        if last and Name.VERSION in attributes:
+            # The cause that an earlier agent left no longer holds.
+            first = attributes.get(Name.STALE) if self._wanted else None
+            self._wanted = replace(last, attributes=as_attributes(attributes | {Name.STALE: first or cause[:300]}))
+            await self._reconcile(node_uid)
+        self._has_given_way = is_contested
 
     async def _reconcile(self, node_uid: str) -> bool:
         if not node_uid:
             raise Unready("api", f"there is no Node {self._node}: pass its name as --hostname")
         if self.watch.problem:
             raise Unready("api", self.watch.problem)
-        if self._has_rival():
-            raise Unready("rival", f"another exporter keeps writing the NRT {self._node}: remove RTE or NFD's updater")
         try:
             try:
                 return await self._write(node_uid)
@@ -74,7 +78,7 @@ class Publisher:
                     raise
             await self._refetch()
             return await self._write(node_uid)
-        except ApiError as error:
+        except (ApiError, msgspec.DecodeError) as error:
             raise Unready("api", f"cannot write the NRT: {error}") from None
 
     async def _write(self, node_uid: str) -> bool:
@@ -107,7 +111,7 @@ class Publisher:
         if self._keep_newer(nrt):
             is_ours = _content(nrt) == self._sent
             if self._wanted and not is_ours and not (before and _content(before) == _content(nrt)):
-                self._overwrites.append(time.monotonic())
+                self._rival.overwrote(time.monotonic())
                 log.warning("someone else changed the NRT %s", self._node)
             if not is_ours or (before and _content(before) == _content(nrt)):
                 self._on_change()
@@ -128,13 +132,6 @@ class Publisher:
         if is_newer := self._live is None or age(nrt) > age(self._live):
             self._live = nrt
         return is_newer
-
-    def _has_rival(self) -> bool:
-        """The rival counts as gone once it has missed a few of its turns."""
-        times = self._overwrites
-        if len(times) < RIVAL_WRITES or times[-1] - times[0] > RIVAL_SECONDS:
-            return False
-        return time.monotonic() < times[-1] + max(5, 3 * (times[-1] - times[-2]))
 
 
 class _Envelope(msgspec.Struct):

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Set
+from collections.abc import Callable, Set
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from numafit.nrt import Report, encode
 from numafit.nrt.wire import OwnedNrt
 from numafit_agent.build import build_report, fingerprint_of
-from numafit_agent.census import ADMISSION_SECONDS, Census, Doubt, take_census
+from numafit_agent.census import ADMISSION_SECONDS, LAG_SECONDS, Census, Doubt, take_census
 from numafit_agent.inventory import describe_pci
 from numafit_agent.observer import Observer
 from numafit_agent.options import AgentOptions
@@ -27,8 +27,14 @@ class Look(Struct, frozen=True):
 
 
 class Reporter:
-    def __init__(self, options: AgentOptions, observer: Observer, excluded: frozenset[str]) -> None:
-        self._options, self._observer, self._excluded = options, observer, excluded
+    def __init__(
+        self,
+        options: AgentOptions,
+        observer: Observer,
+        excluded: frozenset[str],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._options, self._observer, self._excluded, self._clock = options, observer, excluded, clock
         self._census = Census()
         self._doubted_since: dict[Doubt, float] = {}
         self._held_back_since: float | None = None
@@ -41,19 +47,24 @@ class Reporter:
             report = replace(report, fingerprint=fingerprint_of(snapshot, report, census, self._excluded))
         pci = describe_pci(snapshot.hardware, self._observer.pci)
         nrt = encode(self._options.node_name, report, excluded=self._excluded, pci=pci)
-        held_back, again_in = self._weigh(census.doubts, time.monotonic())
+        doubts = census.doubts
+        if report.inexact and snapshot.checkpoints:  # they were probably read between two of the kubelet's writes
+            doubts += (Doubt(report.inexact, LAG_SECONDS),)
+        has_news = census.counted != self._census.counted
+        held_back, again_in = self._weigh(doubts, LAG_SECONDS if has_news else ADMISSION_SECONDS)
         if not held_back:
             self._census = census
         return Look(report, nrt, held_back, again_in)
 
-    def _weigh(self, doubts: tuple[Doubt, ...], now: float) -> tuple[bool, float | None]:
+    def _weigh(self, doubts: tuple[Doubt, ...], longest_hold: float) -> tuple[bool, float | None]:
         """Most doubts clear within milliseconds and with no event, so looks follow quickly at first, then slow down."""
+        now = self._clock()
         self._doubted_since = {doubt: self._doubted_since.get(doubt, now) for doubt in doubts}
         ages = {doubt: now - since for doubt, since in self._doubted_since.items()}
         young = [doubt.cause for doubt, age in ages.items() if age < doubt.patience]
         self._held_back_since = (self._held_back_since or now) if young else None
         # One doubt after another must not hold every report back.
-        held_back = self._held_back_since is not None and now < self._held_back_since + ADMISSION_SECONDS
+        held_back = self._held_back_since is not None and now < self._held_back_since + longest_hold
         if held_back:
             log.debug("waiting: %s", young[0])
         return held_back, min((min(max(age / 2, 0.008), 0.5 if young else 30) for age in ages.values()), default=None)

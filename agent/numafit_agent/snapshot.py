@@ -20,6 +20,7 @@ class Snapshot(Struct, frozen=True):
     pod_folders: frozenset[str] | None = None
     checkpoints: Checkpoints | None = None
     no_checkpoints: str = ""  # why not
+    kubelet_started: float = 0  # in seconds since the epoch
 
     def is_admitted(self, pod: KnownPod) -> bool:
         return pod.admitted or pod.uid in (self.pod_folders or ())

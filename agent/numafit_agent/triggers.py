@@ -1,6 +1,7 @@
 """Coalesces the many reasons to look at the kubelet again into few looks."""
 
 import asyncio
+from collections.abc import Callable
 from enum import Enum, unique
 
 from msgspec import Struct
@@ -34,7 +35,8 @@ class Batch(Struct, frozen=True):
 
 
 class Triggers:
-    def __init__(self) -> None:
+    def __init__(self, on_prompt: Callable[[Trigger], None] = lambda _: None) -> None:
+        self._on_prompt = on_prompt
         self._loop = asyncio.get_running_loop()
         self._pending: set[Trigger] = set()
         self._since = 0.0
@@ -42,6 +44,7 @@ class Triggers:
         self._timer: asyncio.TimerHandle | None = None
 
     def prompt(self, trigger: Trigger, after: float | None = None) -> None:
+        self._on_prompt(trigger)
         now = self._loop.time()
         if not self._pending - {Trigger.RETRY}:
             self._since = now
