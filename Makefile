@@ -51,3 +51,8 @@ fuzz:
 	$(CC) -std=c11 -g -O1 -Wall -Wextra -Wconversion -Wshadow -fsanitize=address,undefined -fno-sanitize-recover=all \
 		native/*.c native/fuzz/*.c -o build/fuzz/fuzz
 	build/fuzz/fuzz build/fuzz/sys $(FUZZ_SECONDS) $(FUZZ_SEED)
+
+# Plays random pods through the agent, the scheduler and real kubelets. For example: CONFORMANCE_FLAGS="--seed 2 --pods 500"
+.PHONY: conformance
+conformance: $(READY)
+	$(BIN)/python -m testbed.conformance $(CONFORMANCE_FLAGS)
