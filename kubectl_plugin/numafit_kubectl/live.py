@@ -1,0 +1,86 @@
+"""Fills a snapshot from the API server, once or for as long as somebody watches."""
+
+import asyncio
+import os
+from collections.abc import Callable, Collection
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from numafit.errors import SetupError
+from numafit.kube.client import Api, ApiError
+from numafit.kube.watch import Watch
+from numafit.service import run_together
+from numafit_kubectl.snapshot import Snapshot, plural_of
+
+REDRAW_SECONDS = 0.25
+
+
+class Live:
+    """`only` names the collections that a command needs, if not all."""
+
+    def __init__(self, api: Api, snapshot: Snapshot, only: Collection[str] = ()) -> None:
+        self.api, self._snapshot = api, snapshot
+        self._stirred = asyncio.Event()
+        self._watches: list[tuple[str, Watch[Any]]] = [
+            (f.path, Watch(api, f.path, f.kind, f.put, f.drop, malformed=f.malformed, on_status=self._stirred.set))
+            for f in snapshot.feeds
+            if f.path in (only or [f.path])
+        ]
+
+    async def look(self) -> None:
+        """Nodes come first, so that they take their slots, which break ties, in the order of their names."""
+        first, *others = self._watches
+        await self._list(*first)
+        await run_together(*(self._list(*each) for each in others))
+        self._snapshot.review()
+
+    async def follow(self, draw: Callable[[list[str]], None]) -> None:
+        """After a look. Draws at each change, with what is wrong with the watches, and never returns."""
+        self._snapshot.cluster.on_change = self._stirred.set
+        watches = [watch for path, watch in self._watches if path not in self._snapshot.gaps]
+
+        async def redraw() -> None:
+            while True:
+                self._snapshot.review()
+                self._stirred.clear()
+                draw([watch.problem for watch in watches if watch.problem])
+                await asyncio.sleep(REDRAW_SECONDS)
+                cluster = self._snapshot.cluster
+                while not self._stirred.is_set() and cluster.clock() < cluster.next_deadline:  # noqa: ASYNC110
+                    await asyncio.sleep(REDRAW_SECONDS)
+
+        await run_together(redraw(), *(watch.run() for watch in watches))
+
+    async def _list(self, path: str, watch: Watch[Any]) -> None:
+        try:
+            await watch.list()
+        except (ApiError, msgspec.DecodeError) as error:
+            self._snapshot.gaps[path] = why_unlisted(path, error)
+
+
+def why_unlisted(path: str, error: Exception) -> str:
+    """For a collection that one can do without. Any other failure ends the command."""
+    status = error.status if isinstance(error, ApiError) else None
+    if status == HTTPStatus.FORBIDDEN:
+        return f"you may not list {plural_of(path)} in the whole cluster"
+    if status == HTTPStatus.NOT_FOUND:
+        return f"the cluster does not serve {plural_of(path)}"
+    raise SetupError(f"cannot list {plural_of(path)}: {error}") from None
+
+
+def context_namespace(kubeconfig: Path | None, context: str | None) -> str:
+    """What kubectl takes when there is no --namespace."""
+    from kubernetes import config
+
+    loader: Any = config
+    try:
+        contexts, current = loader.list_kube_config_contexts(
+            str(kubeconfig or os.environ.get("KUBECONFIG", "")) or None
+        )
+    except loader.ConfigException:  # in a pod, or there is no current context
+        return "default"
+    chosen = next((each for each in contexts if each["name"] == context), current)
+    return str(chosen["context"].get("namespace") or "default")

@@ -1,0 +1,73 @@
+"""The largest Guaranteed pods of one container that a node would still take."""
+
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+
+from numafit.demand import demand_of
+from numafit.kube.objects import Container, PodSpec, Resources
+from numafit.policy import TopologyPolicy
+from numafit.resources import CPU, MEMORY, PODS
+from numafit.zones import NodeState
+from numafit_scheduler.ledger import Fit
+from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.totals import Totals
+from numafit_scheduler.state.zone_columns import pinned_free
+
+MAX_COMBINED = 4  # with more zones than this, only the roomiest are tried together
+
+Size = dict[str, int]  # whole CPUs, bytes of memory, and devices
+
+
+def largest_pods(node: NodeInfo, totals: Totals) -> list[Size]:
+    """Most CPUs first. None of them is within another, and the scheduler's own verdict has passed each."""
+    if node.outlook is None or totals.free[PODS][node.slot] < 1:
+        return []
+    state = node.outlook.expected
+    resources = [CPU, MEMORY, *state.machine.device_index]
+    in_node = {resource: int(totals.free[resource][node.slot]) for resource in resources}
+    in_node[CPU] //= 1000
+    found: list[Size] = []
+    for room in sorted(_rooms(state, in_node), key=lambda size: tuple(size.values()), reverse=True):
+        if not any(_is_within(room, other) for other in found) and (size := _fitting(node, state, room)):
+            found = [other for other in found if not _is_within(other, size) or other == size]
+            found += [] if any(_is_within(size, other) for other in found) else [size]
+    found.sort(key=lambda size: tuple(size.values()), reverse=True)
+    return [{resource: amount for resource, amount in size.items() if amount} for size in found]
+
+
+def _rooms(state: NodeState, in_node: Size) -> Iterator[Size]:
+    """What is free in each set of zones that a pod could be given."""
+    free = pinned_free(state)
+    for zones in _zone_sets(state, free):
+        yield {r: max(0, min(n, sum(free[r][z] for z in zones)) if r in free else n) for r, n in in_node.items()}
+
+
+def _zone_sets(state: NodeState, free: Mapping[str, list[int]]) -> Iterator[tuple[int, ...]]:
+    zones = range(len(state.machine.zone_ids))
+    yield from combinations(zones, 1)
+    if state.machine.policy.topology is not TopologyPolicy.SINGLE_NUMA_NODE:
+        roomiest = sorted(zones, key=lambda zone: [-amounts[zone] for amounts in free.values()])
+        for width in range(2, len(zones) + 1):
+            yield from combinations(zones, width) if len(zones) <= MAX_COMBINED else [tuple(roomiest[:width])]
+
+
+def _fitting(node: NodeInfo, state: NodeState, room: Size) -> Size | None:
+    """The kubelet may insist on whole cores, on memory from one zone, or on devices as wide as the CPUs."""
+    in_one_zone = max(pinned_free(state).get(MEMORY, [room[MEMORY]]))
+    no_devices = dict.fromkeys(state.machine.device_index, 0)
+    for cpus in range(room[CPU], 0, -1):
+        for memory in dict.fromkeys((room[MEMORY], min(room[MEMORY], in_one_zone))):
+            for devices in ({}, no_devices):
+                size = room | {CPU: cpus, MEMORY: memory} | devices
+                if memory and _fits(node, size):
+                    return size
+    return None
+
+
+def _fits(node: NodeInfo, size: Size) -> bool:
+    limits = Resources(limits={resource: amount for resource, amount in size.items() if amount})
+    return isinstance(node.judge(demand_of(PodSpec((Container("app", limits),)))), Fit)
+
+
+def _is_within(size: Size, other: Size) -> bool:
+    return all(amount <= other[resource] for resource, amount in size.items())

@@ -1,0 +1,144 @@
+"""Turns the scheduler's view of each node into the result of `zones`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from numafit.bits import format_list
+from numafit.errors import SetupError
+from numafit.kube.objects import NODES_PATH, PODS_PATH, Requirement
+from numafit.nrt import NRT_PATH, Report
+from numafit.resources import CPU
+from numafit.zones import Holding, Machine, NodeState
+from numafit_kubectl.snapshot import Snapshot
+from numafit_kubectl.terminal import Result
+from numafit_kubectl.zones.largest import Size, largest_pods
+from numafit_scheduler.state.columns import slots_of
+from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.node_labels import NodeLabels
+from numafit_scheduler.state.totals import Totals
+
+COLLECTIONS = (NODES_PATH, NRT_PATH, PODS_PATH)
+
+
+class Room(Result, frozen=True):
+    capacity: int
+    allocatable: int
+    free: int
+
+
+class Zone(Result, frozen=True):
+    id: int
+    resources: dict[str, Room]
+
+
+class Holder(Result, frozen=True):
+    pod: str  # namespace/name, or the UID of one that the API server does not have
+    state: Literal["held", "leaving", "maybe held", "starting"]
+    zones: Sequence[int]
+    cpus: str = ""
+    resources: Size = {}
+
+
+class Settings(Result, frozen=True):
+    policy: str
+    scope: str
+    cpu_manager: str
+    memory_manager: str
+    options: dict[str, str]
+
+
+class NodeZones(Result, frozen=True):
+    name: str
+    takes_zoned_pods: bool
+    remarks: list[str]
+    kubelet: Settings | None = None
+    zones: Sequence[Zone] = ()
+    holders: Sequence[Holder] = ()
+    largest_pods: Sequence[Size] = ()
+
+
+class Survey(Result, frozen=True):
+    nodes: list[NodeZones]
+    warnings: list[str]
+
+
+def survey(snapshot: Snapshot, names: Sequence[str] = (), selector: Sequence[Requirement] = ()) -> Survey:
+    cluster = snapshot.cluster
+    snapshot.require(NRT_PATH)
+    chosen = (cluster.slots[slot] for slot in slots_of(cluster.index(NodeLabels).match_all(selector)))
+    nodes = sorted((node for node in chosen if node.name in (names or [node.name])), key=lambda node: node.name)
+    return Survey([_node_zones(snapshot, node) for node in nodes], snapshot.warnings(*COLLECTIONS))
+
+
+def require_nodes(snapshot: Snapshot, names: Sequence[str]) -> None:
+    for name in names:
+        if not ((node := snapshot.cluster.nodes.get(name)) and node.exists):
+            raise SetupError(f'there is no node "{name}"')
+
+
+def _node_zones(snapshot: Snapshot, node: NodeInfo) -> NodeZones:
+    report, remarks = node.ledger.report, list(_remarks(node))
+    if report is None:
+        return NodeZones(node.name, False, remarks)
+    state = node.outlook.expected if node.outlook else report.state
+    knows_pods = PODS_PATH not in snapshot.gaps
+    return NodeZones(
+        node.name,
+        node.outlook is not None,
+        remarks,
+        _settings(state.machine),
+        _zones(state),
+        sorted(_holders(node, report, knows_pods), key=lambda holder: (not holder.zones, holder.zones, holder.pod)),
+        largest_pods(node, snapshot.cluster.index(Totals)) if knows_pods else (),
+    )
+
+
+def _remarks(node: NodeInfo) -> Iterator[str]:
+    if node.distrust:
+        yield f"takes no zoned pods: {node.distrust}"
+    if node.cordoned:
+        yield "cordoned"
+    if report := node.ledger.report:
+        if not report.names_pods:
+            yield "its NRT is another exporter's, which does not say who holds what"
+        if report.inexact:
+            yield f"more may be free: {report.inexact}"
+
+
+def _settings(machine: Machine) -> Settings:
+    policy = machine.policy
+    managers = ("static" if policy.static_cpus else "none", "Static" if policy.static_memory else "None")
+    return Settings(policy.topology, policy.scope, *managers, dict(policy.topology_options + policy.cpu_options))
+
+
+def _zones(state: NodeState) -> list[Zone]:
+    return [
+        Zone(zone_id, {r: Room(a.capacity, a.allocatable, a.available) for r, a in state.amounts(zone).items()})
+        for zone, zone_id in enumerate(state.machine.zone_ids)
+    ]
+
+
+def _holders(node: NodeInfo, report: Report, knows_pods: bool) -> Iterator[Holder]:
+    machine, pods = report.state.machine, {pod.kubelet_uid: pod for pod in node.pods}
+    for uid, holding in report.pods.items():
+        pod = pods.get(uid)
+        is_leaving = pod.terminating if pod else knows_pods and "-" in uid and "/" not in uid
+        if holding:
+            yield Holder(pod.key if pod else uid, "leaving" if is_leaving else "held", *_parts(machine, holding))
+    for uid, holding in report.maybe_held.items():
+        yield Holder(pods[uid].key if uid in pods else uid, "maybe held", *_parts(machine, holding))
+    for uid, pod in pods.items() if report.names_pods else ():
+        if uid not in report.pods and machine.is_zoned(pod.demand):
+            yield Holder(
+                pod.key,
+                "leaving" if pod.terminating else "starting",
+                list(pod.placement.zones) if pod.placement else [],
+            )
+
+
+def _parts(machine: Machine, holding: Holding) -> tuple[list[int], str, Size]:
+    amounts = Counter({CPU: holding.cpus.bit_count()})
+    for share in holding.memory + holding.devices:
+        amounts[share.resource] += share.amount
+    return machine.ids(holding.zones(machine)), format_list(holding.cpus), dict(+amounts)
