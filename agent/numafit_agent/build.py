@@ -49,12 +49,9 @@ def fingerprint_of(snapshot: Snapshot, report: Report, census: Census, excluded:
     devices = [
         pool.resource for pool in report.state.machine.devices if pool.resource not in excluded and any(pool.classes)
     ]
-    counted = {member.uid for member in census.members}
-    pods = (
-        key
-        for key, pod in snapshot.known.items()
-        if (pod.finished or pod.uid in counted) and is_exclusive(pod.demand, devices)
-    )
+    demands = {key: pod.demand for key, pod in snapshot.known.items() if pod.finished}
+    demands |= {member.key: member.demand for member in census.members if member.demand}
+    pods = (key for key, demand in demands.items() if is_exclusive(demand, devices))
     return Fingerprint(digest(pods), Method.EXCLUSIVE)
 
 

@@ -73,9 +73,10 @@ def test_without_folders_a_pod_is_whole_when_each_container_has_its_share(scene)
 
 
 def test_a_deleted_pod_counts_until_the_kubelet_drops_it(scene):
-    scene.look(snapshot({"a": [ONE]}, {"a": known("A")}, {"A": ONE}, folders=["A"]))
+    """In the fingerprint too, or scheduler-plugins would take the report for current."""
+    before = scene.look(snapshot({"a": [ONE]}, {"a": known("A")}, {"A": ONE}, folders=["A"]))
     look = scene.look(snapshot({"a": [ONE]}, {}, {"A": ONE}, folders=["A"]))
-    assert list(look.report.pods) == ["A"]
+    assert look.nrt == before.nrt
     assert look.again_in < 0.05  # no event will tell
     assert free(scene.look(snapshot({}, {}, {"A": ONE}, folders=["A"]))) == (4, (8, 8))
 
