@@ -5,7 +5,7 @@ from pathlib import Path
 from testbed.cluster import Cluster
 from testbed.e2e.control_plane import SERVICE_ADDRESS
 from testbed.e2e.disk import System, make_disk
-from testbed.e2e.host import StepFailed, run
+from testbed.e2e.host import PATIENCE, StepFailed, run
 from testbed.processes import log_tail
 from testbed.waiting import wait_for
 
@@ -60,13 +60,13 @@ class Guest:
             except StepFailed:
                 return False
 
-        wait_for(booted, "the guest to boot", timeout=600, interval=1)
+        wait_for(booted, "the guest to boot", PATIENCE, interval=1)
 
     def run(self, script: str, stdin: str = "") -> str:
         """What a shell script prints in the guest, as root."""
         options = [
             "BatchMode=yes",
-            "ConnectTimeout=30",
+            "ConnectTimeout=120",
             "IdentitiesOnly=yes",
             "LogLevel=ERROR",
             # The guest makes a new host key at each boot.
@@ -74,4 +74,4 @@ class Guest:
             f"UserKnownHostsFile={self._key.with_name('known_hosts')}",
         ]
         ssh = ["ssh", "-F", "none", "-i", str(self._key), "-p", str(self._port), *(f"-o{each}" for each in options)]
-        return run(*ssh, "root@127.0.0.1", f"set -e; {script}", stdin=stdin, timeout=900)
+        return run(*ssh, "root@127.0.0.1", f"set -e; {script}", stdin=stdin)

@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+PATIENCE = 900  # seconds for any one wait; emulated CPUs on a busy machine take minutes to start a Python program
 
 _PACKAGE_OF = {
     "buildah": "buildah",
@@ -40,7 +41,7 @@ def check_host() -> None:
         raise StepFailed("mmdebstrap and buildah build root file systems here, so run this as root")
 
 
-def run(*command: str | Path, stdin: str = "", timeout: float = 1800) -> str:
+def run(*command: str | Path, stdin: str = "", timeout: float = 4 * PATIENCE) -> str:
     """The program's output, or a failure that quotes the end of it."""
     words = [str(word) for word in command]
     with subprocess.Popen(

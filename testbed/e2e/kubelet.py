@@ -7,6 +7,7 @@ from typing import Any
 
 from testbed.e2e.control_plane import SERVICE_ADDRESS, GuestCluster
 from testbed.e2e.guest import ADDRESS, NAME, Guest
+from testbed.e2e.host import PATIENCE
 from testbed.kubelet_config import HEADER
 from testbed.waiting import wait_for
 
@@ -48,8 +49,8 @@ def share_kubelet(cluster: GuestCluster, share: Path) -> None:
 def join(cluster: GuestCluster, guest: Guest) -> None:
     """As under kubeadm, the kubelet serves with a certificate that it signs itself."""
     _start(guest, _CONFIG)
-    wait_for(lambda: cluster.api.get(f"/api/v1/nodes/{NAME}"), "the node to register", timeout=300, interval=1)
-    cluster.kubectl("wait", "--for=condition=Ready", f"node/{NAME}", "--timeout=300s")
+    wait_for(lambda: cluster.api.get(f"/api/v1/nodes/{NAME}"), "the node to register", PATIENCE, interval=1)
+    cluster.kubectl("wait", "--for=condition=Ready", f"node/{NAME}", f"--timeout={PATIENCE}s")
 
 
 def restart_with_signed_certificate(guest: Guest) -> None:

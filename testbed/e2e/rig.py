@@ -8,7 +8,7 @@ from typing import TypeVar
 from testbed.api import Object
 from testbed.e2e.control_plane import GuestCluster
 from testbed.e2e.guest import NAME, Guest
-from testbed.e2e.host import CHECKOUT, StepFailed
+from testbed.e2e.host import CHECKOUT, PATIENCE, StepFailed
 from testbed.e2e.images import PAUSE
 from testbed.pods import container, pod
 from testbed.waiting import wait_for
@@ -16,7 +16,6 @@ from testbed.waiting import wait_for
 T = TypeVar("T")
 
 MANIFESTS = CHECKOUT / "manifests"
-PATIENCE = 240  # seconds; an emulated CPU takes up to a minute to start a Python program
 WORKLOAD_OF = {"agent": "daemonset/numafit-agent", "scheduler": "deployment/numafit-scheduler"}
 
 
@@ -46,9 +45,15 @@ class Rig:
         for workload in WORKLOAD_OF.values():
             self.cluster.kubectl("-n", "numafit", "rollout", "status", workload, f"--timeout={PATIENCE}s")
 
-    def pod_of(self, program: str) -> Object:
+    def pods_of(self, program: str) -> list[Object]:
         pods = self.cluster.api.list_pods("numafit")
-        (found,) = (each for each in pods if each["metadata"]["labels"]["app.kubernetes.io/component"] == program)
+        found = [each for each in pods if each["metadata"]["labels"]["app.kubernetes.io/component"] == program]
+        if not found:
+            raise StepFailed(f"the {program} has no pod")
+        return found
+
+    def agent(self) -> Object:
+        (found,) = self.pods_of("agent")
         return found
 
     # The NRT

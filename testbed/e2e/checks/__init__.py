@@ -12,6 +12,7 @@ SCENARIO: tuple[Callable[[Rig], str], ...] = (
     placement.a_pod_is_pinned_to_the_predicted_zone,
     confinement.the_agent_pins_no_pod_volume,
     placement.an_oversized_pod_stays_pending,
+    placement.the_examples_run_or_wait,
     changes.a_kubelet_restart_rotates_the_tokens,
     changes.an_offline_cpu_leaves_the_nrt,
     confinement.the_programs_fit_their_requests,

@@ -4,22 +4,24 @@ import time
 
 from testbed.e2e import kubelet
 from testbed.e2e.guest import NAME
-from testbed.e2e.rig import PATIENCE, WORKLOAD_OF, Rig, eventually
+from testbed.e2e.host import PATIENCE
+from testbed.e2e.rig import WORKLOAD_OF, Rig, eventually
 from testbed.waiting import wait_for
 
 _CPU_7 = "/sys/devices/system/cpu/cpu7/online"
+_EXTRA = "authentication.kubernetes.io"
 
 
 def a_kubelet_restart_rotates_the_tokens(rig: Rig) -> str:
-    before = {program: _last_token(rig, program) for program in WORKLOAD_OF}
+    before = _last_tokens(rig)
     # A new kubelet remembers no tokens, so it fetches new ones and swaps them in as it does when they age.
     kubelet.restart_with_signed_certificate(rig.guest)
 
     def rotated() -> bool:
-        # The scheduler renews its lease anyway, but the agent makes a request only when it has to.
+        # The scheduler asks for its lease anyway, but the agent makes a request only when it has to.
         rig.cluster.kubectl("delete", "noderesourcetopologies", NAME)
         eventually(rig.nrt, "the agent to restore the NRT")
-        return all(_last_token(rig, program) != token for program, token in before.items())
+        return not before.items() & _last_tokens(rig).items()
 
     wait_for(rotated, "both programs to use their new tokens", PATIENCE, interval=15)
     rig.wait_free_cpus(3, 4)
@@ -43,6 +45,7 @@ def an_offline_cpu_leaves_the_nrt(rig: Rig) -> str:
     return f"a CPU taken offline leaves the NRT within {delay:.1f} s, and returns to it"
 
 
-def _last_token(rig: Rig, program: str) -> str:
-    user = rig.cluster.requests_by(f"numafit-{program}")[-1]["user"]
-    return str(user["extra"]["authentication.kubernetes.io/credential-id"])
+def _last_tokens(rig: Rig) -> dict[str, str]:
+    """The id of the token that each pod used last."""
+    users = [each["user"]["extra"] for program in WORKLOAD_OF for each in rig.cluster.requests_by(f"numafit-{program}")]
+    return {user[f"{_EXTRA}/pod-name"][0]: user[f"{_EXTRA}/credential-id"][0] for user in users}

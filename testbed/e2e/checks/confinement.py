@@ -2,14 +2,14 @@
 
 import re
 
+from testbed.api import Object
 from testbed.e2e.host import StepFailed
 from testbed.e2e.rig import WORKLOAD_OF, Rig, eventually, expect
 
 
 def the_programs_hold_no_privileges(rig: Rig) -> str:
-    for program, uid in (("agent", "0"), ("scheduler", "65532")):
-        running = rig.pod_of(program)
-        status = _status(rig, program)
+    for program, running in _pods(rig):
+        status, uid = _status(rig, running), {"agent": "0", "scheduler": "65532"}[program]
         wanted = {"Uid": uid, "CapEff": "0" * 16, "CapBnd": "0" * 16, "NoNewPrivs": "1", "Seccomp": "2"}
         expect(f"the {program}'s process", {key: status[key] for key in wanted}, wanted)
         mounts = [line.split()[4:6] for line in rig.read_proc(running, "mountinfo").splitlines()]
@@ -21,7 +21,7 @@ def the_programs_hold_no_privileges(rig: Rig) -> str:
 
 
 def the_agent_pins_no_pod_volume(rig: Rig) -> str:
-    agent = rig.pod_of("agent")
+    agent = rig.agent()
     rig.submit("with-a-volume", cpus=1)
     uid = rig.wait_running("with-a-volume")["metadata"]["uid"]
     expect("the pod's token volume among the agent's mounts", uid in rig.read_proc(agent, "mountinfo"), True)
@@ -32,10 +32,9 @@ def the_agent_pins_no_pod_volume(rig: Rig) -> str:
 
 def the_programs_fit_their_requests(rig: Rig) -> str:
     sizes = []
-    for program in WORKLOAD_OF:
-        running = rig.pod_of(program)
+    for program, running in _pods(rig):
         expect(f"the {program}'s restarts", running["status"]["containerStatuses"][0]["restartCount"], 0)
-        peak = int(_status(rig, program)["VmHWM"]) // 1024
+        peak = int(_status(rig, running)["VmHWM"]) // 1024
         request = int(running["spec"]["containers"][0]["resources"]["requests"]["memory"].removesuffix("Mi"))
         if peak > request:
             raise StepFailed(f"the {program} has used {peak} MiB, but requests {request} MiB")
@@ -50,5 +49,9 @@ def no_request_was_forbidden(rig: Rig) -> str:
     return f"the API server forbade none of the programs' {len(requests)} requests"
 
 
-def _status(rig: Rig, program: str) -> dict[str, str]:
-    return dict(re.findall(r"(\w+):[ \t]+(\S+)", rig.read_proc(rig.pod_of(program), "status")))
+def _pods(rig: Rig) -> list[tuple[str, Object]]:
+    return [(program, running) for program in WORKLOAD_OF for running in rig.pods_of(program)]
+
+
+def _status(rig: Rig, running: Object) -> dict[str, str]:
+    return dict(re.findall(r"(\w+):[ \t]+(\S+)", rig.read_proc(running, "status")))

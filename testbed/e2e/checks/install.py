@@ -26,7 +26,7 @@ def the_podresources_folder_is_enough(rig: Rig) -> str:
     rig.apply("overlays/podresources-only")
     rig.wait_free_cpus(3, 4)
     _expect_policy_from_configz(rig)
-    mounts = rig.read_proc(rig.pod_of("agent"), "mountinfo")
+    mounts = rig.read_proc(rig.agent(), "mountinfo")
     expect("a mount of the kubelet's whole folder", " /host/kubelet " in mounts, False)
     return "with only the PodResources folder mounted, the agent reports the same free CPUs and policy"
 

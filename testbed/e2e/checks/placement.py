@@ -3,10 +3,13 @@
 import json
 
 from testbed.e2e.guest import ZONE_CPUS
-from testbed.e2e.rig import Rig, eventually, expect
+from testbed.e2e.host import PATIENCE
+from testbed.e2e.images import PAUSE
+from testbed.e2e.rig import MANIFESTS, Rig, eventually, expect
 
 GANG = "trainers"
 MEMBERS = ("trainer-0", "trainer-1", "trainer-2")
+_EXAMPLES_IMAGE, _EXAMPLE_PODS = "registry.k8s.io/pause:3.10", 8
 
 
 def a_pod_is_pinned_to_the_predicted_zone(rig: Rig) -> str:
@@ -26,6 +29,21 @@ def an_oversized_pod_stays_pending(rig: Rig) -> str:
     message = _wait_held_back(rig, "oversized")
     rig.delete("oversized")
     return f"a pod with 5 CPUs stays Pending: {message}"
+
+
+def the_examples_run_or_wait(rig: Rig) -> str:
+    examples, api = MANIFESTS / "examples", rig.cluster.api
+    rig.guest.run(f"ctr --namespace k8s.io images tag {PAUSE} {_EXAMPLES_IMAGE}")
+    rig.cluster.kubectl("apply", "-f", examples)
+    _pinning(rig, "pinned", cpus=4)
+    # The others are too large for this guest, or want a GPU.
+    eventually(lambda: len(api.list_pods()) == _EXAMPLE_PODS, "the examples' controllers to create their pods")
+    others = {each["metadata"]["name"] for each in api.list_pods()} - {"pinned"}
+    for name in others:
+        _wait_held_back(rig, name)
+    rig.cluster.kubectl("delete", "-f", examples, "--cascade=foreground", f"--timeout={PATIENCE}s")
+    rig.wait_free_cpus(3, 4)
+    return f"of manifests/examples, the pod that fits is pinned and the other {len(others)} stay Pending"
 
 
 def a_gang_starts_whole(rig: Rig) -> str:

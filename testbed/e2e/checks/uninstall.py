@@ -1,7 +1,8 @@
 """The uninstall of docs/install.md removes all of numafit, and nothing of the user's."""
 
 from testbed.e2e.checks.placement import GANG, MEMBERS
-from testbed.e2e.rig import MANIFESTS, PATIENCE, Rig, container_id, eventually, expect
+from testbed.e2e.host import PATIENCE
+from testbed.e2e.rig import MANIFESTS, Rig, container_id, eventually, expect
 
 _KINDS = "namespaces,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings"
 
