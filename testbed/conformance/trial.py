@@ -34,11 +34,14 @@ class Trial:
 
     def play(self, pods: int) -> None:
         for number in range(pods):
-            manifest = self._workload.pod(f"{self._site.name}-{number}")
-            before = self._site.settle().state
-            track = self._schedule(manifest, before) if self._with_scheduler else self._site.put_to_kubelet(manifest)
-            self._compare(manifest, before, track)
+            track = self.play_one(self._workload.pod(f"{self._site.name}-{number}"))
             self._churn(crowded=track.verdict != ADMITTED)
+
+    def play_one(self, manifest: Object) -> Track:
+        before = self._site.settle().state
+        track = self._schedule(manifest, before) if self._with_scheduler else self._site.put_to_kubelet(manifest)
+        self._compare(manifest, before, track)
+        return track
 
     def _schedule(self, manifest: Object, before: NodeState) -> Track:
         """The pod if the scheduler binds it, or else its clone. Either has the kubelet's verdict."""

@@ -1,0 +1,30 @@
+"""A short seed of `make conformance`: the agent, the scheduler and real kubelets."""
+
+import pytest
+
+from testbed.conformance.bursts import PODS, play_bursts
+from testbed.conformance.pod_for_pod import play_pods
+from testbed.conformance.view import View
+from testbed.programs import start_scheduler
+
+
+@pytest.fixture(scope="module")
+def view(cluster):
+    start_scheduler(cluster).wait_ready()
+    with View(cluster.api).following() as view:
+        yield view
+
+
+def test_a_bound_pod_is_admitted_and_a_held_pod_is_refused(cluster, view):
+    tally = play_pods(cluster, view, seed=1, pods=120, nodes=6)
+    assert tally.disagreements == []
+    assert tally.counts.total() == 120
+    assert tally.counts["admitted"] > 40
+    assert tally.counts["refused with TopologyAffinityError"] > 5
+
+
+def test_a_burst_leaves_no_pod_refused_and_none_waiting_that_would_fit(cluster, view):
+    for burst in play_bursts(cluster, view, seed=1, count=2):
+        assert burst.tally.disagreements == []
+        assert burst.tally.counts.total() == PODS
+        assert burst.tally.counts["bound and admitted"] > 10
