@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup lint test protos lock
+.PHONY: setup demo up lint test bench protos lock
 
 setup: $(READY)
 
@@ -13,6 +13,12 @@ $(READY): pyproject.toml requirements.lock $(wildcard setup.py native/*.c native
 	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
+demo: $(READY)
+	@$(BIN)/python -m testbed.demo
+
+up: $(READY)
+	@exec $(BIN)/python -m testbed.up
+
 lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -21,6 +27,10 @@ lint: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest
+
+# All of them take about half an hour. To choose: make bench ONLY="scheduler scan"
+bench: $(READY)
+	@$(BIN)/python -m benchmarks $(ONLY)
 
 # The virtual path makes the generated code register itself under the agent's package.
 protos: $(READY)

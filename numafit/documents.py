@@ -2,6 +2,8 @@
 
 import codecs
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,17 +37,24 @@ class _TextKeys(yaml.SafeLoader):
 
 def read_mapping(path: Path) -> dict[str, Any]:
     """The file's one document. A file with nothing but comments gives an empty mapping."""
-    try:
+    with reading(path):
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
-        documents = _parse(_text(data, encoding))
+        documents = _parse(text_of(data))
         if len(documents) > 1:
             raise ValueError(f"it holds {len(documents)} documents, and one is expected")
         if documents and not isinstance(documents[0], dict):
             raise ValueError("it does not hold a mapping of keys to values")
+    return documents[0] if documents else {}
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    """Turns whatever goes wrong with a file into one line that names it."""
+    try:
+        yield
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -53,10 +62,10 @@ def read_mapping(path: Path) -> dict[str, Any]:
         raise SetupError(f"cannot read {path}: {error.problem}{where}") from None
     except (ValueError, yaml.YAMLError) as error:
         raise SetupError(f"cannot read {path}: {error}") from None
-    return documents[0] if documents else {}
 
 
-def _text(data: bytes, encoding: str) -> str:
+def text_of(data: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
     try:
         return data.decode(encoding)
     except UnicodeDecodeError:  # a legacy code page, which in these files only a comment would need
@@ -71,12 +80,13 @@ def _parse(text: str) -> list[Any]:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
         except json.JSONDecodeError:
             text = text.expandtabs(1)  # YAML's flow style, perhaps with comments
-    _check_limits(text)
+    for _ in checked_events(text):
+        pass
     return [document for document in yaml.load_all(text, _TextKeys) if document is not None]
 
 
-def _check_limits(text: str) -> None:
-    """On the stream of events, before anything is built."""
+def checked_events(text: str, max_values: int = MAX_VALUES) -> Iterator[yaml.Event]:
+    """The parser's events, up to one that passes a limit, so that nothing too large is ever built."""
     values = 0
     opened: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
@@ -93,5 +103,6 @@ def _check_limits(text: str) -> None:
         values += 1
         if len(opened) > MAX_DEPTH:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
-        if values > MAX_VALUES:
-            raise ValueError(f"it holds more than {MAX_VALUES:,} values")
+        if values > max_values:
+            raise ValueError(f"it holds more than {max_values:,} values")
+        yield event

@@ -10,9 +10,9 @@ from numafit_scheduler.plan.diagnosis import Diagnosis, Rejection
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules import RULES
 from numafit_scheduler.rules.rule import Objection, Rule
-from numafit_scheduler.rules.unsupported import Unsupported
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Mask, Numbers, as_bits
+from numafit_scheduler.state.events import Change
 from numafit_scheduler.state.node import NodeInfo
 
 SHORTLIST = 4  # how many nodes are confirmed in search of one that lives up to its estimated score
@@ -25,10 +25,11 @@ class Placer:
 
     def __init__(self, cluster: ClusterState, profile: Profile) -> None:
         self.cluster, self.profile = cluster, profile
-        filters, weights = {Unsupported.name, *profile.filters}, profile.weights
-        rules = [
-            kind(cluster, profile.args(kind.name)) for kind in RULES if kind.name in filters or weights.get(kind.name)
-        ]
+        filters, weights = {*profile.filters, *(kind.name for kind in RULES if not kind.optional)}, profile.weights
+        kinds = [kind for kind in RULES if kind.name in filters or weights.get(kind.name)]
+        rules = [kind(cluster, profile.args(kind.name)) for kind in kinds]
+        for rule in rules:
+            rule.serve(profile.name)
         self.filters = [rule for rule in rules if rule.name in filters]
         self.confirmers = [rule for rule in self.filters if _overrides(rule, "confirm")]
         self.preparers = [rule for rule in self.filters if _overrides(rule, "prepare")]
@@ -74,6 +75,17 @@ class Search:
                 if self.confirms(node := self._placer.cluster.slots[slot]):
                     shortlist.append((estimate + self._correction(node, parts), node))
                     shortlist.sort(key=lambda each: -each[0])
+
+    def accepts(self, node: NodeInfo) -> bool:
+        return bool(self.feasible[node.slot]) and self.confirms(node)
+
+    def could_pass(self) -> Mask:
+        """The nodes that are left by the rules whose answer no pod's departure can change."""
+        passes = self._among
+        for rule, mask in self._masks:
+            if not rule.wakes & {Change.POD_LEFT, Change.ZONES}:
+                passes = passes & mask
+        return passes
 
     def confirms(self, node: NodeInfo) -> bool:
         for rule in self._placer.confirmers:

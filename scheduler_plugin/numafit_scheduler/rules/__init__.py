@@ -1,11 +1,30 @@
 """The rules. A node's rejection is put down to the first that objects, so those that count room come last."""
 
+from numafit_scheduler.rules.balance import Balance
+from numafit_scheduler.rules.claims import ClaimedRoom
 from numafit_scheduler.rules.cordon import Cordon
 from numafit_scheduler.rules.node_affinity import NodeAffinity
+from numafit_scheduler.rules.numa_binding import NumaBinding
+from numafit_scheduler.rules.pod_affinity import PodAffinity
+from numafit_scheduler.rules.ports import Ports
 from numafit_scheduler.rules.resources import Resources
 from numafit_scheduler.rules.rule import Rule
+from numafit_scheduler.rules.spread import Spread
 from numafit_scheduler.rules.taints import Taints
 from numafit_scheduler.rules.topology import Topology
 from numafit_scheduler.rules.unsupported import Unsupported
 
-RULES: tuple[type[Rule], ...] = (Unsupported, Cordon, Taints, NodeAffinity, Resources, Topology)
+RULES: tuple[type[Rule], ...] = (
+    Unsupported,
+    Cordon,
+    Taints,
+    NodeAffinity,
+    Ports,
+    Spread,
+    PodAffinity,
+    Balance,
+    Resources,
+    Topology,
+    NumaBinding,
+    ClaimedRoom,
+)

@@ -1,5 +1,6 @@
 """The scratch copy on which a unit is planned. Copying thousands of nodes would be slow, so it is an undo log."""
 
+from collections.abc import Iterable
 from typing import Self
 
 from msgspec import Struct
@@ -18,12 +19,18 @@ class Placement(Struct, frozen=True, gc=False):
     basis: Outlook | None  # on which it was judged
 
 
+class _Vacating(Struct, frozen=True, gc=False):
+    node: NodeInfo
+    basis: Outlook | None
+    gone: set[PodInfo]
+
+
 class Trial:
     """Use with `with`, and await nothing inside. Whatever is not committed is undone at the end. Trials nest."""
 
     def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
-        self._steps: list[tuple[Placement, bool]] = []  # and whether it was a removal
+        self._steps: list[Placement | _Vacating] = []
 
     def __enter__(self) -> Self:
         return self
@@ -33,7 +40,7 @@ class Trial:
 
     @property
     def placements(self) -> list[Placement]:
-        return [placement for placement, removed in self._steps if not removed]
+        return [step for step in self._steps if isinstance(step, Placement)]
 
     def place(self, pod: PodInfo, node: NodeInfo) -> None:
         outlook, fit = node.outlook, None
@@ -42,25 +49,34 @@ class Trial:
             fit = judgement if isinstance(judgement, Fit) else None
             self._cluster.set_outlook(node, outlook.with_flight(Flight(pod.demand), bool(fit and fit.in_turn)))
         self._cluster.attach(pod, node)
-        self._steps.append((Placement(pod, node, fit, outlook), False))
+        self._steps.append(Placement(pod, node, fit, outlook))
 
-    def remove(self, pod: PodInfo) -> None:
-        """As if a bound pod had gone. Its zones come free only if the report says what it holds."""
-        node = self._cluster.nodes[pod.node]
-        self._steps.append((Placement(pod, node, None, node.outlook), True))
-        self._cluster.detach(pod, node)
-        if node.outlook and (holdings := node.ledger.holdings(pod)):
-            self._cluster.set_outlook(node, node.outlook.without(*holdings))
+    def vacate(self, node: NodeInfo, leaving: Iterable[PodInfo] = ()) -> None:
+        """A node as it will be once its flights have landed, and these pods and its terminating ones have gone.
+
+        Their zones come free only if the report says what they hold.
+        """
+        basis = node.outlook
+        gone = {pod for pod in node.pods if pod.terminating} | (node.pods.keys() & leaving)
+        self._steps.append(_Vacating(node, basis, gone))
+        for pod in gone:
+            self._cluster.detach(pod, node)
+        if basis and (gone or not basis.settled):
+            self._cluster.set_outlook(node, basis.without(*node.ledger.leaving(basis, gone)))
 
     def undo(self, count: int = 1) -> None:
         for _ in range(count):
-            step, removed = self._steps.pop()
-            (self._cluster.attach if removed else self._cluster.detach)(step.pod, step.node)
+            step = self._steps.pop()
+            if isinstance(step, Placement):
+                self._cluster.detach(step.pod, step.node)
+            else:
+                for pod in step.gone:
+                    self._cluster.attach(pod, step.node)
             if step.node.outlook is not step.basis:
                 self._cluster.set_outlook(step.node, step.basis)
 
     def commit(self) -> list[Placement]:
-        """Charges the placed pods for good. Nothing may have been removed."""
+        """Charges the placed pods for good. No node may have been vacated."""
         cluster, placements = self._cluster, self.placements
         assert len(placements) == len(self._steps)
         self._steps = []
