@@ -69,14 +69,14 @@ def _holdings(
         taken |= Grant(cpus, (), devices)
         memory = _shares(machine, shown.memory)
         holding = Holding(cpus, memory, _device_shares(machine, snapshot, devices))
-        leftover = Holding(memory=init_leftover(_shares(machine, inits.memory), memory))
+        leftover = Holding(memory=init_leftover(_shares(machine, inits.memory), memory) if inits.memory else ())
         # A restarted kubelet charges a running pod its init memory again, and then keeps it.
-        if member.running or member.partial:
+        if leftover and (member.running or member.partial):
             holding, leftover = holding | leftover, Holding()
         if member.partial:
             holding, leftover = Holding(), holding
         elif holding or leftover or (member.demand and machine.is_zoned(member.demand)):
-            pods[member.uid] = pods.get(member.uid, Holding()) | holding
+            pods[member.uid] = pods[member.uid] | holding if member.uid in pods else holding
         if leftover:
             maybe_held[member.uid] = leftover
     return pods, maybe_held

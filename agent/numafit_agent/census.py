@@ -51,7 +51,9 @@ def take_census(snapshot: Snapshot, previous: Census) -> Census:
         if known and known.finished:
             namesakes = [listed for listed in namesakes if _is_successor(snapshot, known, listed, claimed)]
             known = None
-        for listed in sorted(namesakes, key=lambda listed: not (known and _agrees(snapshot, known.uid, listed))):
+        if len(namesakes) > 1:
+            namesakes = sorted(namesakes, key=lambda listed: not (known and _agrees(snapshot, known.uid, listed)))
+        for listed in namesakes:
             member, doubt = _judge(snapshot, key, listed, known, before.get(key), claimed)
             if member:
                 members.append(member)

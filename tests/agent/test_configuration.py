@@ -68,8 +68,9 @@ def test_an_untrusted_certificate_falls_back_to_the_files_with_a_warning(rig):
     assert "cannot verify" in rig.agent.log
     assert policy(rig) == RUNNING
 
-    rig.start(f"--kubelet-config-uri={configz(rig)}", f"--kubelet-ca-file={rig.node.root_dir}/pki/kubelet.crt", *blind)
-    assert f"from {configz(rig)}" in rig.agent.log
+    for cure in (f"--kubelet-ca-file={rig.node.root_dir}/pki/kubelet.crt", "--kubelet-insecure-tls"):
+        rig.start(f"--kubelet-config-uri={configz(rig)}", cure, *blind)
+        assert f"from {configz(rig)}" in rig.agent.log
 
 
 def test_an_override_beats_configz(rig):

@@ -96,6 +96,16 @@ def test_a_stopped_agent_leaves_its_zones_and_marks_them_stale(rig):
     expect_recovery(rig.start())
 
 
+def test_a_silent_api_server_does_not_keep_the_agent_from_stopping(rig):
+    server = rig.cluster.processes["kube-apiserver"]
+    server.send_signal(signal.SIGSTOP)
+    try:
+        assert rig.stop() == 0
+    finally:
+        server.send_signal(signal.SIGCONT)
+    expect_recovery(rig.start())
+
+
 def test_a_recreated_node_becomes_the_owner(rig):
     path = f"/api/v1/nodes/{rig.node.name}"
     rig.node.stop_kubelet()

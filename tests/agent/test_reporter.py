@@ -87,6 +87,11 @@ def test_a7_ids_that_two_listed_pods_share_are_charged_once(scene):
     assert free(scene.look(snapshot({"done": [held], "live": [held]}, api))) == (1, (8, 2))
 
 
+def test_of_two_listed_pods_with_one_name_the_recorded_one_gets_the_uid(scene):
+    look = scene.look(snapshot({"web-0": [ONE, TWO]}, {"web-0": known("NEW", admitted=True)}, {"OLD": ONE, "NEW": TWO}))
+    assert {uid: held.cpus for uid, held in look.report.pods.items()} == {"OLD": 0x10, "NEW": 0x60}
+
+
 def test_a_successor_is_not_mistaken_for_the_finished_pod_whose_name_it_took(scene):
     """The kubelet has admitted the new pod, and our pod watch still shows the old one."""
     look = scene.look(snapshot({"web-0": [TWO]}, {"web-0": known("OLD", finished=True)}, {"NEW": TWO}))
