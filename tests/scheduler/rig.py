@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import json
 import uuid
 
 import msgspec
@@ -9,13 +10,15 @@ import msgspec
 from numafit.admission import Admitted
 from numafit.kube.objects import Node, Pod, PodGroup
 from numafit.nrt import Nrt
-from numafit_scheduler.config import Config
+from numafit_scheduler.config import Config, read_config
+from numafit_scheduler.plan.claimer import Claimer
 from numafit_scheduler.plan.planner import Planner
 from numafit_scheduler.pod import GROUP_LABEL, PLACEMENT_ANNOTATION
 from numafit_scheduler.queue import Queue
 from numafit_scheduler.state.cluster import ClusterState
 from testbed import container, pod
 from testbed.paper import GPU, PaperNode, machine
+from testbed.programs import CONFIG_HEADER
 
 
 def guaranteed(name, cpu=1, memory="1Gi", gpus=0, group=None, **spec):
@@ -52,6 +55,7 @@ class Rig:
         self.now = 1000.0
         self.cluster = ClusterState(self._tick)
         self.planner = Planner(self.cluster, (config or Config()).profiles)
+        self.claimer, self.preemptions = Claimer(self.planner), []
         self.queue = Queue(self.planner, safety_net_seconds=300)
         self.nodes, self.pods, self.holds = {}, {}, {}
         self.attempts = 0
@@ -127,11 +131,14 @@ class Rig:
         """Plans until the queue is empty, and binds. Returns the node of each pod that was bound."""
         bound = {}
         while True:
-            self.queue.absorb(self.cluster.review())
+            self.claimer.absorb(events := self.cluster.review())
+            self.queue.absorb(events)
+            self.queue.absorb(self.cluster.review())  # the ends of claims
             if (unit := self.queue.pop()) is None:
                 return bound
             self.attempts += 1
-            plan = self.planner.plan(unit)
+            plan, preemption = self.claimer.pursue(unit, self.planner.plan(unit))
+            self.preemptions += [preemption] if preemption else []
             if plan.holds:
                 self.queue.park(unit, plan.holds)
             self.holds |= {each.name: hold for hold in plan.holds for each in hold.pods}
@@ -158,3 +165,14 @@ class Rig:
 
     def message(self, name):
         return self.holds[name].message
+
+
+def configured(folder, *profiles):
+    """The Config of a KubeSchedulerConfiguration with these profiles."""
+    path = folder / "config.json"
+    path.write_text(json.dumps(CONFIG_HEADER | {"profiles": profiles}))
+    return read_config(path)
+
+
+def topology_profile(name="numafit", **args):
+    return {"schedulerName": name, "pluginConfig": [{"name": "NodeResourceTopologyMatch", "args": args}]}

@@ -11,7 +11,7 @@ class Entry(Struct, gc=False):
     """The times are those at which the scheduler learned of each step."""
 
     pod: PodInfo
-    bound_at: float
+    bound_at: float  # infinite while it waits for its turn
     ended_at: float = inf  # it finished, or was deleted
     deleted_at: float = inf
     counted: bool = False  # by some report, if not by the last

@@ -1,24 +1,26 @@
 """One node's evidence, from its reports and from the pod watch, and the outlook that follows from it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from math import inf
 
 from msgspec.structs import replace
 
-from numafit.demand import Demand, Role
-from numafit.init_bound import bound_inits
+from numafit.admission import Admitted, Reason, admit
+from numafit.demand import Demand
 from numafit.nrt import Report
-from numafit.zones import Holding, Machine, NodeState
+from numafit.zones import Holding, Machine
 from numafit_scheduler.ledger.entry import Entry
 from numafit_scheduler.ledger.outlook import Flight, Outlook
-from numafit_scheduler.ledger.tally import moment_of
+from numafit_scheduler.ledger.tally import Tally
+from numafit_scheduler.ledger.unlisted import charge_inits, group_memory
 from numafit_scheduler.pod import PodInfo
 
 NO_REPORT = "there is no NRT"
 OVERDUE = "the NRT is overdue"
 OVERDUE_SECONDS = 10.0
 GHOST_SECONDS = 3.0  # how long after its deletion a kubelet may still admit a pod, or hold what it gave it
-MAX_BANS = 16
+
+_ZONE_REASONS = frozenset(Reason)
 
 
 class Ledger:
@@ -32,10 +34,10 @@ class Ledger:
         self.sequence = 0  # of the last pod that numafit bound here
         self._entries: dict[str, Entry] = {}  # by the kubelet's UID, in bind order
         self._no_report = NO_REPORT
-        self._poll = other_exporter_interval
-        self._moment = -inf  # the last with which another exporter's report was matched
+        self._tally = Tally(patience=OVERDUE_SECONDS + 2 * other_exporter_interval)
         self._contradicted: dict[str, float] = {}  # since when, by UID
-        self._bans: tuple[tuple[Demand, NodeState], ...] = ()
+        self._bans: tuple[Demand, ...] = ()
+        self._names_pods = True  # the last report did
         self._shuffled = False
 
     @property
@@ -43,8 +45,11 @@ class Ledger:
         return self._no_report == NO_REPORT and all(entry.deleted for entry in self._entries.values())
 
     def put_report(self, report: Report) -> None:
-        if self.report and self.report.names_pods != report.names_pods:
-            self._contradicted, self._moment = {}, -inf
+        if self._bans and not (self.report and (self.report.state, self.report.stale) == (report.state, report.stale)):
+            self._bans = ()
+        if self._names_pods != report.names_pods:
+            self._names_pods = report.names_pods
+            self._contradicted, self._tally = {}, Tally(self._tally.patience)
             for entry in self._entries.values():
                 entry.counted = entry.counted and entry.ended
         self.report, self._no_report = report, ""
@@ -56,13 +61,18 @@ class Ledger:
         """A pod that is bound here, or about to be."""
         entry = self._entries.get(pod.kubelet_uid)
         if entry is None or entry.deleted:  # a static pod's mirror can come back
-            entry = self._entries[pod.kubelet_uid] = Entry(pod, now, counted=pod.finished)
+            entry = self._entries[pod.kubelet_uid] = Entry(pod, inf if pod.in_turn else now, counted=pod.finished)
             if pod.placement:
                 self._shuffled |= pod.placement.seq < self.sequence
                 self.sequence = max(self.sequence, pod.placement.seq)
         if pod.finished and not entry.ended:
             entry.ended_at = now
             entry.counted |= pod.refused
+
+    def take_turn(self, pod: PodInfo, now: float) -> None:
+        """A member that was charged long ago is only now sent."""
+        if entry := self._entries.get(pod.kubelet_uid):
+            entry.bound_at = now
 
     def drop(self, pod: PodInfo, now: float) -> None:
         if entry := self._entries.get(pod.kubelet_uid):
@@ -72,18 +82,35 @@ class Ledger:
         """The pod was charged, and is known not to have been bound."""
         self._entries.pop(pod.kubelet_uid, None)
 
-    def ban(self, demand: Demand) -> None:
-        """The kubelet refused this shape against our prediction, and would again as long as nothing changes."""
-        if self.report:
-            self._bans = (*self._bans, (demand, self.report.state))[-MAX_BANS:]
+    def ban(self, pod: PodInfo) -> None:
+        """Keeps a refused pod's shape away until the report changes. A forbidden sysctl says nothing of its shape."""
+        if pod.reason in _ZONE_REASONS and pod.demand not in self._bans:
+            self._bans += (pod.demand,)
 
     def is_banned(self, demand: Demand) -> bool:
-        return bool(self._bans) and self.report is not None and (demand, self.report.state) in self._bans
+        return demand in self._bans
 
     def holdings(self, pod: PodInfo) -> tuple[Holding, ...]:
         """What the report says that a pod holds, or may."""
         held = (self.report.pods, self.report.maybe_held) if self.report else ()
         return tuple(filter(None, (holdings.get(pod.kubelet_uid) for holdings in held)))
+
+    def leaving(self, outlook: Outlook, pods: Collection[PodInfo]) -> list[Holding]:
+        """What comes free with these pods, and what is on its way out already. A bound drawn from a spec may stay."""
+        exact = self.report is not None and self.report.names_pods and not self.report.inexact
+        held = [holding for pod in pods for holding in self.holdings(pod)]
+        if self.report and self.report.names_pods:
+            ghosts = any(flight.optional for flight in outlook.flights)  # and not released by an earlier call
+            held += [h for entry, h in self._landings(self.report) if entry.pod in pods or (ghosts and entry.ended)]
+        return held + [release for release in outlook.releases if exact and release not in held]
+
+    def _landings(self, report: Report) -> Iterator[tuple[Entry, Holding]]:
+        """What each pod in flight is expected to get."""
+        state = report.state
+        for entry in self._entries.values():
+            if not entry.counted and isinstance(verdict := admit(state, entry.pod.demand), Admitted):
+                state = verdict.outcomes[0].state
+                yield entry, verdict.outcomes[0].holding | verdict.outcomes[0].transient
 
     def outlook_before(self, pod: PodInfo) -> Outlook | None:
         """Without a pod that is charged but not sent yet, and without the unsent ones behind it."""
@@ -107,14 +134,12 @@ class Ledger:
             outlook, contradictions = self._review_named(report, now)
             limit = OVERDUE_SECONDS
         else:
-            limit = OVERDUE_SECONDS + 2 * self._poll
-            outlook, contradictions = self._review_unnamed(report, now, self._overdue_at(limit) <= now)
+            outlook, contradictions = self._review_unnamed(report, now)
+            limit = self._tally.patience
         self._contradicted = {uid: self._contradicted.get(uid, now) for uid in contradictions}
         if (overdue_at := self._overdue_at(limit)) > now:
             self.deadline = min(self.deadline, overdue_at)
         self.distrust = f"the NRT is stale: {report.stale}" if report.stale else OVERDUE if overdue_at <= now else ""
-        if unknown := report.state.machine.policy.unknown_options:
-            outlook = replace(outlook, blur=f"the kubelet has the unknown option {unknown[0]}, and room is not ample")
         if any(entry.pod.in_turn for entry in self._entries.values() if not entry.ended):
             outlook = replace(outlook, has_turns=True)
         self.outlook = None if self.distrust else outlook
@@ -137,26 +162,22 @@ class Ledger:
         self._forget(e for e in entries.values() if e.deleted and (e.counted or not machine.is_zoned(e.pod.demand)))
         return Outlook.of(report.state, releases, _flights(machine, uncounted)), contradictions
 
-    def _review_unnamed(self, report: Report, now: float, polled_since: bool) -> tuple[Outlook, list[str]]:
+    def _review_unnamed(self, report: Report, now: float) -> tuple[Outlook, list[str]]:
         """Another exporter does not say in which zones a pod's share lies, so a release blurs the outlook."""
-        state, entries = report.state, self._entries.values()
-        moment = moment_of(report, entries, self._moment, polled_since)
-        if moment is not None:
-            self._moment = moment
+        machine, entries, tally = report.state.machine, self._entries.values(), self._tally
+        tally.match(report, list(entries), now)
         for entry in entries:
-            entry.counted |= entry.bound_at <= self._moment
-        long_ago = now - OVERDUE_SECONDS - 4 * self._poll
-        self._forget(entry for entry in entries if entry.deleted_at <= max(self._moment, long_ago))
+            entry.counted |= min(entry.bound_at, entry.ended_at) <= tally.moment
+        zoned = [entry for entry in entries if machine.is_zoned(entry.pod.demand)]
+        self.deadline = tally.deadline([*zoned, *(entry for entry in entries if entry.deleted)], now)
+        long_ago = now - 2 * tally.patience
+        self._forget(entry for entry in entries if entry.deleted_at <= max(tally.moment, long_ago))
 
-        zoned = [entry for entry in entries if state.machine.is_zoned(entry.pod.demand)]
-        held = [e for e in zoned if e.counted and e.ended_at > self._moment and not e.pod.refused]
-        releases = []
-        for pod in (entry.pod for entry in held if _has_plain_init(entry.pod)):
-            if bound := bound_inits(state, pod.demand, None, pod.phase == "Running"):
-                state = state.charge(bound)
-                releases.append(bound)
-        outlook = Outlook.of(state, releases, _flights(state.machine, zoned))
-        if moment is None or any(map(_is_leaving, held)):
+        held = [e for e in zoned if e.counted and e.ended_at > tally.moment and not e.pod.refused]
+        pods = [entry.pod for entry in held]
+        state, releases = charge_inits(group_memory(report.state, pods), pods)
+        outlook = Outlook.of(state, releases, _flights(machine, zoned))
+        if not tally.matches or tally.has_surplus or any(map(_is_leaving, held)):
             outlook = replace(outlook, blur="another exporter's NRT is behind, and room is not ample", may_free=True)
         started = [e.pod.kubelet_uid for e in zoned if not e.counted and e.pod.admitted and not _is_leaving(e)]
         return outlook, started + [entry.pod.kubelet_uid for entry in held if entry.ended]
@@ -174,8 +195,9 @@ class Ledger:
 
     def _restore_bind_order(self) -> None:
         """A list gives pods in the order of their names. Ours carry their sequence; others' keep their places."""
-        ours = iter(sorted((e for e in self._entries.values() if e.pod.placement), key=_sequence))
-        entries = [next(ours) if entry.pod.placement else entry for entry in self._entries.values()]
+        movable = {uid: e for uid, e in self._entries.items() if e.pod.placement and not (e.counted or e.pod.assumed)}
+        ours = iter(sorted(movable.values(), key=_sequence))
+        entries = [next(ours) if uid in movable else entry for uid, entry in self._entries.items()]
         for entry, time in zip(entries, [entry.bound_at for entry in self._entries.values()], strict=True):
             entry.bound_at = time
         self._entries, self._shuffled = {entry.pod.kubelet_uid: entry for entry in entries}, False
@@ -202,10 +224,6 @@ def _is_leaving(entry: Entry) -> bool:
 def _is_api_uid(uid: str) -> bool:
     """A static pod's is a plain hash, and it may have no mirror. The agent writes namespace/name for an unknown one."""
     return "-" in uid and "/" not in uid
-
-
-def _has_plain_init(pod: PodInfo) -> bool:
-    return any(request.role is Role.INIT for request in pod.demand.containers)
 
 
 def _sequence(entry: Entry) -> int:

@@ -55,10 +55,10 @@ class Outlook(Struct, frozen=True, cache_hash=True, gc=False):
         return replace(self, expected=expected, flights=(*self.flights, flight), has_turns=self.has_turns or in_turn)
 
     def without(self, *holdings: Holding) -> "Outlook":
-        """As it will be once a counted pod has gone for certain."""
-        releases = (release for release in self.releases if release not in holdings)
-        after = Outlook.of(reduce(NodeState.release, holdings, self.reported), releases, self.flights)
-        return replace(after, has_turns=self.has_turns, blur=self.blur, may_free=self.may_free)
+        """As it will be once the flights have landed as expected, and then these holdings have gone."""
+        state = reduce(NodeState.release, holdings, self.expected)
+        releases = tuple(release for release in self.releases if release not in holdings)
+        return Outlook(state, state, releases, blur=self.blur, may_free=self.may_free)
 
 
 @lru_cache(8192)

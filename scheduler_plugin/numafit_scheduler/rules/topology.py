@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -32,16 +32,30 @@ class Expression(Args, frozen=True):
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        if bool(self.values) != (self.operator in ("In", "NotIn")):
+            raise ValueError(f"the operator {self.operator} {'takes no' if self.values else 'needs'} values")
+
 
 class Selector(Args, frozen=True):
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Expression, ...] = ()
 
 
+class Cache(Args, frozen=True):
+    foreign_pods_detect: Literal["None", "All", "OnlyExclusiveResources"] = "All"
+    resync_method: Literal["Autodetect", "All", "OnlyExclusiveResources"] = "Autodetect"
+    informer_mode: Literal["Shared", "Dedicated"] = "Dedicated"
+    resync_scope: Literal["All", "OnlyResources"] = "All"
+
+
 class TopologyArgs(Args, frozen=True):
     scoring_strategy: ZoneScoring = ZoneScoring()
     nodes_without_topology: Selector | None = None
-    cache: dict[str, Any] | None = None
+    resource_plugin_policy: Literal["native", "dynamic"] = "native"
+    aligned_resources: tuple[str, ...] = ("cpu", "memory")
+    dynamic_namespaces: tuple[str, ...] | None = None  # None allows all
+    cache: Cache | None = None
     cache_resync_period_seconds: int | None = None
     discard_reserved_nodes: bool | None = None
     preemption_mode: Literal["Disabled", "Enabled"] | None = None
@@ -108,7 +122,7 @@ class Topology(Rule):
         return [(objection, mask_of(len(nodes), members)) for objection, members in by_cause.values()]
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
-        return self._scores.estimate(pod.demand) if pod.demand.may_be_zoned else None
+        return self._scores.estimate(pod.demand, feasible) if pod.demand.may_be_zoned else None
 
     def exact_score(self, pod: PodInfo, node: NodeInfo) -> float | None:
         return self._scores.exact(node.outlook.expected, pod.demand) if node.outlook else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import inf
+from math import comb, inf
 from typing import Any, Literal
 
 import numpy as np
@@ -14,10 +14,11 @@ from numafit.demand import Amounts, Demand
 from numafit.zones import Machine, NodeState, PerZone
 from numafit_scheduler.rules.resources import ResourceWeight
 from numafit_scheduler.rules.rule import Args
-from numafit_scheduler.state.columns import Numbers
+from numafit_scheduler.state.columns import Mask, Numbers
 from numafit_scheduler.state.zone_columns import EMPTY, ZoneColumns, needs_of, pinned_free
 
 _STEP = 12  # what each zone costs under LeastNUMANodes: 100 // 8, for the kubelet's usual limit of zones
+_MAX_SETS = 1000  # of zones that are compared for their distance
 
 
 class ZoneScoring(Args, frozen=True):
@@ -30,7 +31,7 @@ class ZoneScores:
         self._columns, self._type = columns, scoring.type
         self._weights = {resource.name: resource.weight or 1 for resource in scoring.resources}
 
-    def estimate(self, demand: Demand) -> Numbers | None:
+    def estimate(self, demand: Demand, feasible: Mask) -> Numbers | None:
         """For all nodes, as if the pod went whole to the lowest zone that holds it. That is exact for most pods."""
         columns = self._columns
         needs = tuple((resource, need) for resource, need in needs_of(demand.pod) if resource in columns.free)
@@ -39,18 +40,35 @@ class ZoneScores:
         by_zone: Any = _by_width(1, closest=True)
         if self._type != "LeastNUMANodes":
             by_zone = self._by_shares(needs, [float(need) / columns.free[resource] for resource, need in needs])
-        scores: Any = _by_width(2, closest=True) if self._type == "LeastNUMANodes" else 0.0
+        scores: Any = 0.0
         for row in reversed(range(len(fits))):
             scores = np.where(fits[row], by_zone[row] if np.ndim(by_zone) else by_zone, scores)
+        if (spanning := feasible > fits.any(axis=0)).any():
+            scores[spanning] = self._spanning(needs, spanning)
         estimate: Numbers = scores * columns.trusted
         return estimate
+
+    def _spanning(self, needs: Amounts, nodes: Mask) -> Any:
+        """Where no zone holds the pod: as if it took the fewest zones that do."""
+        free = [self._columns.free[resource][:, nodes] for resource, _ in needs]
+        width: Any = 2
+        if len(free[0]) > 2:
+            free = [np.sort(amounts, axis=0)[::-1] for amounts in free]
+            for amounts, (_, need) in zip(free, needs, strict=True):
+                width = np.maximum(width, 1 + (amounts.cumsum(axis=0) < float(need)).sum(axis=0))
+        if self._type == "LeastNUMANodes":
+            return _by_width(width, closest=True)
+        taken = np.arange(len(free[0]))[:, None] < width
+        available = (amounts.sum(axis=0, where=taken) for amounts in free)
+        shares = [np.minimum(1, float(need) / amount) for (_, need), amount in zip(needs, available, strict=True)]
+        return self._by_shares(needs, shares)
 
     def exact(self, state: NodeState, demand: Demand) -> float | None:
         verdict = admit(state, demand)
         if not (isinstance(verdict, Admitted) and verdict.zones):
             return None
         if self._type == "LeastNUMANodes":
-            return _by_width(verdict.zones.bit_count(), _is_closest(state.machine, verdict.zones))
+            return float(_by_width(verdict.zones.bit_count(), _is_closest(state.machine, verdict.zones)))
         needs = tuple((resource, need) for resource, need in needs_of(demand.pod) if resource in self._columns.free)
         if not needs:
             return None
@@ -69,13 +87,15 @@ class ZoneScores:
         return taken if self._type == "MostAllocated" else 100 - taken
 
 
-def _by_width(width: int, closest: bool) -> float:
-    return float(max(0, 100 - width * _STEP + closest * _STEP // 2))
+def _by_width(width: Any, closest: bool) -> Any:
+    return np.maximum(0.0, 100 - width * _STEP + closest * _STEP // 2)
 
 
 def _is_closest(machine: Machine, zones: int) -> bool:
-    distances = machine.distances
-    return not distances or _distance(distances, zones) == _least_distance(distances, zones.bit_count())
+    distances, width = machine.distances, zones.bit_count()
+    if comb(len(distances), width) > _MAX_SETS:
+        return False
+    return not distances or _distance(distances, zones) == _least_distance(distances, width)
 
 
 def _distance(distances: tuple[PerZone, ...], zones: int) -> int:

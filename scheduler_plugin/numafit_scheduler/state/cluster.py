@@ -169,6 +169,7 @@ class ClusterState:
         if (pod := self.pods.get(now.metadata.key)) is None:
             pod = self.pods[now.metadata.key] = PodInfo(now)
             self._join(pod)
+            self._renominate(pod, "")
             self._arrive(pod, now.spec.node_name)
         elif pod.node and (now.spec.node_name or pod.assumed):
             self._update_placed(pod, now)
@@ -183,7 +184,8 @@ class ClusterState:
             if pod.node:
                 self._depart(pod)
                 self._ledger(pod.node).drop(pod, self.clock())
-            pod.terminating, pod.assumed = True, False
+            pod.terminating, pod.assumed, pod.nominated, nominated = True, False, "", pod.nominated
+            self._renominate(pod, nominated)
             self.announce(Event(Change.UNIT, unit=pod))
             self._leave(pod, pod.group)
 
@@ -199,7 +201,7 @@ class ClusterState:
         """A member that waited for its turn is about to be bound."""
         if pod.in_turn:
             pod.in_turn = False
-            self._ledger(pod.node)
+            self._ledger(pod.node).take_turn(pod, self.clock())
 
     def unit_of(self, pod: PodInfo) -> Unit:
         return self.gangs.get(pod.group, pod)
@@ -216,6 +218,8 @@ class ClusterState:
             self._depart(pod)
         self._update(pod, now)
         pod.assumed = not now.spec.node_name
+        if not pod.assumed:
+            self.take_turn(pod)  # someone else may have bound it here
         if changed:
             self._arrive(pod, pod.node)
         elif before != (pod.phase, pod.admitted, pod.terminating):
@@ -223,17 +227,21 @@ class ClusterState:
             if pod.group:
                 self.announce(Event(Change.UNIT, unit=self.unit_of(pod)))
         if pod.refused and pod.placement and before[0] != pod.phase:
-            self._ledger(pod.node).ban(pod.demand)
-            self.set_outlook(self.nodes[pod.node], self.nodes[pod.node].outlook)
+            self._ledger(pod.node).ban(pod)
             self.announce(Event(Change.POD_REFUSED, self.nodes[pod.node], pod))
 
     def _update(self, pod: PodInfo, now: Pod) -> None:
-        group = pod.group
+        group, nominated = pod.group, pod.nominated
         pod.update(now)
+        self._renominate(pod, nominated)
         if pod.group != group:
             self.announce(Event(Change.UNIT, unit=pod))
             self._leave(pod, group)
             self._join(pod)
+
+    def _renominate(self, pod: PodInfo, before: str) -> None:
+        for hook in self._hooks["nomination_changed"] if pod.nominated != before else ():
+            hook(pod)
 
     def _arrive(self, pod: PodInfo, name: str) -> None:
         if name:
@@ -285,12 +293,12 @@ class ClusterState:
     def _join(self, pod: PodInfo) -> None:
         if pod.group:
             gang = self._gang(pod.group)
-            gang.members[pod], gang.joined_at = None, self.clock()
+            gang.join(pod, self.clock())
             self._touch(gang)
 
     def _leave(self, pod: PodInfo, key: str) -> None:
         if key:
-            del self.gangs[key].members[pod]
+            self.gangs[key].leave(pod)
             self._touch(self.gangs[key])
 
     def _gang(self, key: str) -> Gang:
@@ -302,4 +310,4 @@ class ClusterState:
         self.announce(Event(Change.UNIT, unit=gang))
 
 
-_HOOKS = ("node_changed", "outlook_changed", "pod_added", "pod_removed")
+_HOOKS = ("node_changed", "outlook_changed", "pod_added", "pod_removed", "nomination_changed")
