@@ -59,6 +59,10 @@ class Setup:
             "reservedSystemCPUs": ",".join(map(str, self.reserved_cpus)),
             "memoryManagerPolicy": "Static" if self.static_memory else "None",
             "featureGates": {"CPUManagerPolicyAlphaOptions": True},
+            # Events would be a third of the API server's work, and nothing here reads them.
+            "eventRecordQPS": 1,
+            "eventBurst": 1,
+            "nodeStatusUpdateFrequency": "2s",
         }
 
 

@@ -16,6 +16,8 @@ from testbed.programs import start_agent
 from .setups import Setup
 from .view import ADMITTED, PATIENCE_SECONDS, Track, View
 
+FINISHED_PODS_KEPT = 2
+
 _starting = threading.Lock()  # a cluster hands out ports and installs accounts for one caller at a time
 
 
@@ -99,6 +101,10 @@ class Site:
             self._cluster.api.delete_pod(track.name, grace=0 if how is Exit.FORCED else None)
         self.residents.remove(track)
         self._leaving = [*(other for other in self._leaving if not other.deleted), track]
+        # A finished pod stays for a while, since kubelets before 1.34 go on listing it.
+        for finished in [other for other in self._leaving if other.phase == "Succeeded"][:-FINISHED_PODS_KEPT]:
+            with contextlib.suppress(ApiError):  # it may be on its way out already
+                self._cluster.api.delete_pod(finished.name, grace=0)
 
 
 def _all_started(track: Track) -> bool:
