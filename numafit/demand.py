@@ -6,12 +6,15 @@ from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from numafit.kube.objects import Container, PodSpec, Resources
+from numafit.kube.objects import Container, Pod, PodSpec, Resources
 from numafit.quantity import Quantity, parse_milli, parse_whole
 from numafit.resources import CPU, MEMORY, PODS, is_extended, is_memory
 
 Amounts = tuple[tuple[str, int], ...]
+
+_PRESUMED = {CPU: 100, MEMORY: 200 << 20}  # what kube-scheduler's score charges a container that names no request
 
 
 class Role(Enum):
@@ -41,6 +44,7 @@ class Demand(Struct, frozen=True, cache_hash=True, gc=False):
     totals: Amounts  # CPU in thousandths; a pod slot included
     containers: tuple[Request, ...]  # in the order of admission
     pod: Request
+    presumed: Amounts = ()  # counted on top of `totals` when nodes are scored
 
     @property
     def may_be_zoned(self) -> bool:
@@ -56,6 +60,30 @@ def demand_of(spec: PodSpec) -> Demand:
     return _cached_demand(msgspec.msgpack.encode((*containers, spec.resources, spec.overhead)))
 
 
+def resized(demand: Demand, pod: Pod) -> Demand:
+    """While a resize is under way a pod takes the larger of its two sizes. One that is infeasible takes the old."""
+    spec, status = pod.spec, pod.status
+    held = {s.name: s for s in status.container_statuses + status.init_container_statuses if s.resources}
+    if not held:
+        return demand
+    infeasible = any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions)
+
+    def as_held(container: Container) -> Container:
+        now, asked = held.get(container.name), container.resources.requests
+        if not (now and now.resources) or asked == now.resources.requests == now.allocated_resources:
+            return container
+        sizes = (now.resources.requests, now.allocated_resources, {} if infeasible else asked)
+        largest = {r: max((size.get(r, 0) for size in sizes), key=parse_milli) for each in sizes for r in each}
+        return replace(container, resources=Resources(largest))
+
+    apps = tuple(map(as_held, spec.containers))
+    inits = tuple(as_held(c) if c.restart_policy == "Always" else c for c in spec.init_containers)
+    if (apps, inits) == (spec.containers, spec.init_containers):
+        return demand
+    sized = demand_of(replace(spec, containers=apps, init_containers=inits))
+    return replace(demand, totals=sized.totals, presumed=sized.presumed)
+
+
 _Containers = list[tuple[str, str, Resources]]
 _KEY = msgspec.msgpack.Decoder(tuple[_Containers, _Containers, Resources | None, dict[str, Quantity]])
 
@@ -69,6 +97,10 @@ def _cached_demand(key: bytes) -> Demand:
 
     totals = _peak(roles, asked)
     pod_level = _pod_level(pod_resources, totals)
+    padded = _peak(roles, (_PRESUMED | each for each in asked))
+    presumed = {
+        r: padded.get(r, 0) - totals.get(r, 0) for r in _PRESUMED if not (pod_level and r in totals | pod_level)
+    }
     totals |= pod_level
     for resource, amount in _amounts(overhead).items():
         totals[resource] = totals.get(resource, 0) + amount
@@ -76,7 +108,7 @@ def _cached_demand(key: bytes) -> Demand:
     # The CPU and memory managers ignore a pod that has pod-level resources.
     pinned = not pod_level and all(_is_guaranteed(c.resources) for c in containers)
     requests = tuple(_request(*each, pinned) for each in zip(roles, containers, asked, strict=True))
-    return Demand(_sorted({r: n for r, n in totals.items() if n} | {PODS: 1}), requests, _whole_pod(requests))
+    return Demand(_nonzero(totals | {PODS: 1}), requests, _whole_pod(requests), _nonzero(presumed))
 
 
 def _requests(resources: Resources) -> dict[str, Quantity]:
@@ -89,6 +121,10 @@ def _amounts(quantities: Mapping[str, Quantity]) -> dict[str, int]:
 
 def _sorted(amounts: Mapping[str, int]) -> Amounts:
     return tuple(sorted(amounts.items()))
+
+
+def _nonzero(amounts: Mapping[str, int]) -> Amounts:
+    return _sorted({resource: amount for resource, amount in amounts.items() if amount})
 
 
 def _peak(roles: Sequence[Role], amounts: Iterable[Mapping[str, int]]) -> dict[str, int]:

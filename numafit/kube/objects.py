@@ -6,6 +6,7 @@ from numafit.quantity import Quantity
 
 PODS_PATH = "/api/v1/pods"
 NODES_PATH = "/api/v1/nodes"
+NAMESPACES_PATH = "/api/v1/namespaces"
 POD_GROUPS_PATH = "/apis/scheduling.x-k8s.io/v1alpha1/podgroups"
 
 
@@ -18,6 +19,7 @@ class OwnerReference(Fields, frozen=True):
     kind: str
     name: str
     uid: str
+    controller: bool = False
 
 
 class Metadata(Fields, frozen=True):
@@ -30,10 +32,22 @@ class Metadata(Fields, frozen=True):
     deletion_timestamp: str | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
 
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class OwnedMetadata(Metadata, frozen=True):
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        for owner in self.owner_references:
+            if owner.controller:
+                return owner
+        return None
 
 
 class Object(Fields, frozen=True):
@@ -58,6 +72,8 @@ class Resources(Fields, frozen=True):
 
 class Port(Fields, frozen=True):
     host_port: int = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: str = "TCP"
 
 
 class Container(Fields, frozen=True):
@@ -89,46 +105,96 @@ class NodeSelector(Fields, frozen=True):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
+class PreferredNodes(Fields, frozen=True):
+    weight: int
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
 class LabelSelector(Fields, frozen=True):
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()
 
+    def __hash__(self) -> int:
+        return hash((frozenset(self.match_labels.items()), self.match_expressions))
+
 
 class PodAffinityTerm(Fields, frozen=True):
+    """The API server has merged `matchLabelKeys` and `mismatchLabelKeys` into the selector."""
+
     topology_key: str = ""
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
-    namespace_selector: Present | None = None
+    namespace_selector: LabelSelector | None = None
 
 
-class NodeAffinity(Fields, frozen=True):
-    required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+class PreferredPods(Fields, frozen=True):
+    weight: int
+    pod_affinity_term: PodAffinityTerm = PodAffinityTerm()
+
+
+_REQUIRED, _PREFERRED = (f"{kind}DuringSchedulingIgnoredDuringExecution" for kind in ("required", "preferred"))
+
+
+class NodeAffinity(Fields, frozen=True, cache_hash=True):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: tuple[PreferredNodes, ...] = field(default=(), name=_PREFERRED)
 
 
 class PodAffinity(Fields, frozen=True):
-    required: tuple[PodAffinityTerm, ...] = field(default=(), name="requiredDuringSchedulingIgnoredDuringExecution")
+    required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
+    preferred: tuple[PreferredPods, ...] = field(default=(), name=_PREFERRED)
 
 
-class Affinity(Fields, frozen=True):
+class Affinity(Fields, frozen=True, cache_hash=True):
     node_affinity: NodeAffinity = NodeAffinity()
-    pod_affinity: PodAffinity = PodAffinity()
-    pod_anti_affinity: PodAffinity = PodAffinity()
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
 
 
-class SpreadConstraint(Fields, frozen=True):
+class SpreadConstraint(Fields, frozen=True, cache_hash=True):
+    topology_key: str = ""
+    max_skew: int = 1
     when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
 
 
-class Volume(Fields, frozen=True):
-    """The sources that restrict where a pod may run."""
+class ClaimSource(Fields, frozen=True):
+    claim_name: str = ""
 
-    persistent_volume_claim: Present | None = None
+
+class Disk(Fields, frozen=True):
+    """What names a disk, for each kind of source."""
+
+    volume_id: str = field(default="", name="volumeID")
+    pd_name: str = ""
+    disk_uri: str = field(default="", name="diskURI")
+    iqn: str = ""
+    monitors: tuple[str, ...] = ()
+    pool: str = "rbd"
+    image: str = ""
+    read_only: bool = False
+
+
+class Disks(Fields, frozen=True):
+    """The in-tree sources that a pod and a PersistentVolume have in common, and that restrict where a pod may run."""
+
+    aws_elastic_block_store: Disk | None = None
+    gce_persistent_disk: Disk | None = None
+    azure_disk: Disk | None = None
+    cinder: Disk | None = None
+    portworx_volume: Disk | None = None
+    iscsi: Disk | None = None
+    rbd: Disk | None = None
+
+
+class Volume(Disks, frozen=True):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
     ephemeral: Present | None = None
-    aws_elastic_block_store: Present | None = None
-    gce_persistent_disk: Present | None = None
-    azure_disk: Present | None = None
-    iscsi: Present | None = None
-    rbd: Present | None = None
 
 
 class PodSpec(Fields, frozen=True):
@@ -139,6 +205,8 @@ class PodSpec(Fields, frozen=True):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     priority: int = 0
+    preemption_policy: str = ""
+    restart_policy: str = "Always"
     scheduling_gates: tuple[Present, ...] = ()
     node_selector: dict[str, str] = {}
     tolerations: tuple[Toleration, ...] = ()
@@ -148,14 +216,23 @@ class PodSpec(Fields, frozen=True):
     resource_claims: tuple[Present, ...] = ()
 
 
+class ContainerStatus(Fields, frozen=True):
+    name: str = ""
+    resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] = {}
+
+
 class PodStatus(Fields, frozen=True):
     phase: str = "Pending"
     reason: str = ""
+    nominated_node_name: str = ""
     conditions: tuple[Condition, ...] = ()
-    container_statuses: tuple[Present, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(Object, frozen=True):
+    metadata: OwnedMetadata = field(default_factory=OwnedMetadata)
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = PodStatus()
 
@@ -211,8 +288,13 @@ class PodGroupStatus(Fields, frozen=True):
     running: int = 0
     succeeded: int = 0
     failed: int = 0
+    occupied_by: str = ""
 
 
 class PodGroup(Object, frozen=True):
     spec: PodGroupSpec = field(default_factory=PodGroupSpec)
     status: PodGroupStatus = PodGroupStatus()
+
+
+class Namespace(Object, frozen=True):
+    pass

@@ -1,19 +1,23 @@
 """What the scheduler keeps of a pod, and the annotation that it leaves on one."""
 
 import sys
+from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from numafit.demand import Demand, demand_of
-from numafit.kube.objects import Pod, PodSpec
+from numafit.demand import Demand, demand_of, resized
+from numafit.kube.objects import ClaimSource, Pod, PodSpec, Port, Volume
 
 GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 PLACEMENT_ANNOTATION = "numafit/placement"
 SCHEDULED = "PodScheduled"
 
-_KEPT_ANNOTATIONS = ("numafit/",)  # the rest can be large, and no rule reads them
+# The rest can be large, and no rule reads them.
+_KEPT_ANNOTATIONS = ("numafit/", "katalyst.kubewharf.io/", "kubernetes.io/main-container-name")
 _NO_ANNOTATIONS: dict[str, str] = {}
+_REPLICATORS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 
 class Prediction(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -31,6 +35,15 @@ class Prediction(Struct, frozen=True, omit_defaults=True, gc=False):
 _PREDICTION = msgspec.json.Decoder(Prediction)
 
 
+class _Template(Struct, frozen=True, gc=False):
+    """What replicas have in common. They share one copy, which saves most of a pod's memory."""
+
+    spec: PodSpec
+    demand: Demand
+    problem: str
+    host_ports: tuple[Port, ...]
+
+
 class PodInfo:
     """One object for the pod's whole life, so that it can be a key. Only the cluster state changes it."""
 
@@ -44,16 +57,21 @@ class PodInfo:
         "demand",
         "failed_on",
         "generation",
+        "host_ports",
         "in_turn",
         "kubelet_uid",
         "labels",
         "name",
         "namespace",
         "node",
+        "nominated",
+        "owner",
+        "owners",
         "phase",
         "placement",
         "problem",
         "reason",
+        "relabelled",
         "spec",
         "terminating",
         "uid",
@@ -73,14 +91,21 @@ class PodInfo:
         self.in_turn = False  # assumed, and waiting for the pods before it to be counted
         self.placement: Prediction | None = None
         self.failed_on: tuple[str, ...] = ()  # nodes to which a bind has failed
+        self.labels = metadata.labels
+        self.relabelled = False  # if so, an event about it may concern labels that it no longer has
         self.update(pod)
 
     def update(self, pod: Pod) -> None:
         metadata, status = pod.metadata, pod.status
+        self.relabelled |= self.labels != metadata.labels
         self.version, self.generation, self.labels = metadata.resource_version, metadata.generation, metadata.labels
         self.annotations = _annotations(pod)
-        self.spec = pod.spec
-        self.demand, self.problem = _demand(pod.spec)
+        self.owners = tuple(sys.intern(owner.name) for owner in metadata.owner_references) if self.group else ()
+        self.nominated = "" if pod.spec.node_name else status.nominated_node_name
+        template = _template(pod.spec)
+        self.spec = replace(template.spec, node_name=sys.intern(pod.spec.node_name), volumes=_volumes(pod))
+        self.demand, self.problem, self.host_ports = _demand(template, pod), template.problem, template.host_ports
+        self.owner = _owner(pod)
         self.terminating = metadata.deletion_timestamp is not None
         self.phase, self.reason, self.admitted = sys.intern(status.phase), status.reason, pod.admitted
         self.condition = (
@@ -91,8 +116,8 @@ class PodInfo:
 
     def differs_from(self, pod: Pod) -> bool:
         """Whether an update changes what this pod means to its neighbours."""
-        return (pod.metadata.labels, _annotations(pod)) != (self.labels, self.annotations) or (
-            _demand(pod.spec)[0] != self.demand
+        return (pod.metadata.labels, _annotations(pod), _owner(pod)) != (self.labels, self.annotations, self.owner) or (
+            _demand(_template(pod.spec), pod) != self.demand
         )
 
     def __repr__(self) -> str:
@@ -135,11 +160,41 @@ def _annotations(pod: Pod) -> dict[str, str]:
     return {k: v for k, v in kept if k.startswith(_KEPT_ANNOTATIONS) and k != PLACEMENT_ANNOTATION} or _NO_ANNOTATIONS
 
 
-def _demand(spec: PodSpec) -> tuple[Demand, str]:
+def _owner(pod: Pod) -> str:
+    """The UID of the controller of which it is a replica, if any."""
+    owner = pod.metadata.controller
+    return sys.intern(owner.uid) if owner and owner.kind in _REPLICATORS else ""
+
+
+def _volumes(pod: Pod) -> tuple[Volume, ...]:
+    """Those that restrict where it may run. An ephemeral one gets the name of the claim that is made for it."""
+    return tuple(
+        replace(v, persistent_volume_claim=ClaimSource(f"{pod.metadata.name}-{v.name}")) if v.ephemeral else v
+        for v in pod.spec.volumes
+        if v != Volume(name=v.name)
+    )
+
+
+def _template(spec: PodSpec) -> _Template:
+    return _decode_template(msgspec.msgpack.encode(replace(spec, node_name="", volumes=())))
+
+
+@lru_cache(4096)
+def _decode_template(key: bytes) -> _Template:
+    spec = msgspec.msgpack.decode(key, type=PodSpec)
+    lasting = (*(c for c in spec.init_containers if c.restart_policy == "Always"), *spec.containers)
+    ports = tuple(port for container in lasting for port in container.ports if port.host_port > 0)
     try:
-        return demand_of(spec), ""
+        return _Template(spec, demand_of(spec), "", ports)
     except ValueError as error:
-        return demand_of(PodSpec()), str(error)
+        return _Template(spec, demand_of(PodSpec()), str(error), ports)
+
+
+def _demand(template: _Template, pod: Pod) -> Demand:
+    try:
+        return resized(template.demand, pod) if pod.admitted else template.demand
+    except ValueError:  # the pod still holds room, and its spec is the best guess
+        return template.demand
 
 
 def _prediction(text: str) -> Prediction | None:

@@ -1,13 +1,58 @@
-"""A pod's node selector and node affinity."""
+"""A pod's node selector and node affinity, and the affinity that a profile adds to every pod."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Literal
 
-from numafit.kube.objects import PodSpec
+import numpy as np
+from msgspec import Meta, field
+
+from numafit.kube.objects import NodeSelectorTerm, PodSpec, Requirement
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.rule import Args, Objection, Rule
+from numafit_scheduler.rules.verdicts import Verdict, all_of, objections
 from numafit_scheduler.state.cluster import ClusterState
-from numafit_scheduler.state.columns import Mask
+from numafit_scheduler.state.columns import Mask, Numbers
 from numafit_scheduler.state.node_labels import NodeLabels
+
+# The API server checks a pod's affinity. These check a profile's.
+
+
+class _Expression(Requirement, frozen=True, forbid_unknown_fields=True):
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+
+    def __post_init__(self) -> None:
+        if self.operator in ("Gt", "Lt") and not (len(self.values) == 1 and self.values[0].isdecimal()):
+            raise ValueError(f"{self.operator} needs one whole number as its values")
+        if bool(self.values) == (self.operator in ("Exists", "DoesNotExist")):
+            raise ValueError(f"{self.operator} {'takes no' if self.values else 'needs'} values")
+
+
+class _Field(_Expression, frozen=True):
+    key: Literal["metadata.name"]
+    operator: Literal["In", "NotIn"]
+
+
+class _Term(NodeSelectorTerm, frozen=True, forbid_unknown_fields=True):
+    match_expressions: tuple[_Expression, ...] = ()
+    match_fields: tuple[_Field, ...] = ()
+
+
+class _Required(Args, frozen=True):
+    node_selector_terms: tuple[_Term, ...]
+
+
+class _Preferred(Args, frozen=True):
+    weight: Annotated[int, Meta(ge=1, le=100)]
+    preference: _Term
+
+
+class _Added(Args, frozen=True):
+    required: _Required | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+    preferred: tuple[_Preferred, ...] = field(default=(), name="preferredDuringSchedulingIgnoredDuringExecution")
+
+
+class NodeAffinityArgs(Args, frozen=True):
+    added_affinity: _Added = _Added()
 
 
 def selected_nodes(labels: NodeLabels, spec: PodSpec) -> Mask | None:
@@ -21,13 +66,29 @@ def selected_nodes(labels: NodeLabels, spec: PodSpec) -> Mask | None:
 class NodeAffinity(Rule):
     name = "NodeAffinity"
     weight = 2
+    args_type = NodeAffinityArgs
 
-    def __init__(self, cluster: ClusterState, args: Args) -> None:
+    def __init__(self, cluster: ClusterState, args: NodeAffinityArgs) -> None:
         super().__init__(cluster, args)
-        self._labels = cluster.index(NodeLabels)
+        self._labels, self._added = cluster.index(NodeLabels), args.added_affinity
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return selected_nodes(self._labels, pod.spec)
+        return all_of(self._verdicts(pod))
 
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        yield Objection("the pod's node selector or affinity does not match"), nodes
+        return objections(self._verdicts(pod), nodes)
+
+    def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
+        if not (preferences := pod.spec.affinity.node_affinity.preferred + self._added.preferred):
+            return None
+        scores = np.zeros(self.cluster.size)
+        for each in preferences:
+            scores += self._labels.match_terms((each.preference,)) * float(each.weight)
+        most = float((scores * feasible).max())
+        return scores * (100 / most) if most else None
+
+    def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
+        if added := self._added.required:
+            yield "the profile's addedAffinity does not match", self._labels.match_terms(added.node_selector_terms)
+        if (selected := selected_nodes(self._labels, pod.spec)) is not None:
+            yield "the pod's node selector or affinity does not match", selected

@@ -1,17 +1,23 @@
 """The node-level fit: a pod's requests against what is allocatable and not requested by others."""
 
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import Annotated, Literal
 
 import numpy as np
+from msgspec import Meta
 
-from numafit.resources import CPU, MEMORY, PODS
+from numafit.demand import Amounts, Demand
+from numafit.resources import CPU, MEMORY, PODS, is_extended
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.rule import Args, Objection, Rule
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Mask, Numbers
 from numafit_scheduler.state.events import Change
 from numafit_scheduler.state.totals import Totals
+
+_ALWAYS_SCORED = (CPU, MEMORY, "ephemeral-storage")  # the others only for a pod that asks for them
 
 
 class ResourceWeight(Args, frozen=True):
@@ -23,13 +29,56 @@ class ResourceWeight(Args, frozen=True):
             raise ValueError(f"the weight of {self.name} must be from 0 to 100")
 
 
+DEFAULT_RESOURCES = (ResourceWeight(CPU), ResourceWeight(MEMORY))
+
+
+class _Point(Args, frozen=True):
+    utilization: Annotated[int, Meta(ge=0, le=100)]
+    score: Annotated[int, Meta(ge=0, le=10)]
+
+
+class _Ratio(Args, frozen=True):
+    shape: tuple[_Point, ...] = ()
+
+    def __post_init__(self) -> None:
+        if any(a.utilization >= b.utilization for a, b in pairwise(self.shape)):
+            raise ValueError("the utilization must rise from each point of the shape to the next")
+
+
 class NodeScoring(Args, frozen=True):
-    type: Literal["LeastAllocated", "MostAllocated"] = "LeastAllocated"
-    resources: tuple[ResourceWeight, ...] = (ResourceWeight(CPU), ResourceWeight(MEMORY))
+    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = "LeastAllocated"
+    resources: tuple[ResourceWeight, ...] = DEFAULT_RESOURCES
+    requested_to_capacity_ratio: _Ratio = _Ratio()
+
+    def __post_init__(self) -> None:
+        if self.type == "RequestedToCapacityRatio" and not self.requested_to_capacity_ratio.shape:
+            raise ValueError("RequestedToCapacityRatio needs requestedToCapacityRatio.shape")
 
 
 class ResourcesArgs(Args, frozen=True):
     scoring_strategy: NodeScoring = NodeScoring()
+    ignored_resources: frozenset[str] = frozenset()
+    ignored_resource_groups: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        if any("/" in group for group in self.ignored_resource_groups):
+            raise ValueError("an ignored resource group is the part of a name before the slash")
+
+    def counted(self, demand: Demand) -> Amounts:
+        """The requests that must fit. Only extended resources can be ignored."""
+        if not (self.ignored_resources or self.ignored_resource_groups):
+            return demand.totals
+        return tuple((resource, amount) for resource, amount in demand.totals if not self._ignores(resource))
+
+    def _ignores(self, resource: str) -> bool:
+        named = resource in self.ignored_resources or resource.partition("/")[0] in self.ignored_resource_groups
+        return named and is_extended(resource)
+
+
+def scored_requests(resources: Sequence[ResourceWeight], demand: Demand) -> dict[ResourceWeight, float]:
+    asked = dict(demand.totals)
+    scored = (r for r in resources or DEFAULT_RESOURCES if r.name in _ALWAYS_SCORED or r.name in asked)
+    return {resource: float(asked.get(resource.name, 0)) for resource in scored if resource.name != PODS}
 
 
 class Resources(Rule):
@@ -41,27 +90,55 @@ class Resources(Rule):
 
     def __init__(self, cluster: ClusterState, args: ResourcesArgs) -> None:
         super().__init__(cluster, args)
-        self._totals, self._scoring = cluster.index(Totals), args.scoring_strategy
+        self._totals, self._args, self._scoring = cluster.index(Totals), args, args.scoring_strategy
+        self._worth = lru_cache(8)(self._worth_of_a_unit)
 
     def filter(self, pod: PodInfo) -> Mask:
         passes = self.cluster.present
-        for resource, amount in pod.demand.totals:
+        for resource, amount in self._args.counted(pod.demand):
             passes = passes & self._has(resource, amount)
         return passes
 
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        for resource, amount in pod.demand.totals:
+        for resource, amount in self._args.counted(pod.demand):
             cause = "there are too many pods" if resource == PODS else f"too little {resource} is free"
             yield Objection(cause), nodes & ~self._has(resource, amount)
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
-        asked, totals = dict(pod.demand.totals), self._totals
-        weights = {r.name: r.weight or 1 for r in self._scoring.resources if r.name in (CPU, MEMORY, *asked)}
-        left = np.zeros(self.cluster.size)
-        for resource, weight in weights.items():
-            share = (totals.free[resource] - asked.get(resource, 0)) / np.maximum(totals.allocatable[resource], 1)
-            left += share * (100 * weight / sum(weights.values()))
-        return left if self._scoring.type == "LeastAllocated" else 100 - left
+        totals, presumed, left = self._totals, dict(pod.demand.presumed), {}
+        for resource, amount in scored_requests(self._scoring.resources, pod.demand).items():
+            column = totals.free[resource.name] - (amount + presumed.get(resource.name, 0))
+            if resource.name in totals.presumed:
+                column -= totals.presumed[resource.name]
+            left[resource] = np.maximum(column, 0, out=column)
+        if not left:
+            return None
+        if self._scoring.type == "RequestedToCapacityRatio":
+            return self._by_shape(left)
+        worth = self._worth(tuple(left), totals.version, self.cluster.size)
+        first, *others = (column * each for column, each in zip(left.values(), worth, strict=True))
+        scores: Numbers = sum(others, first)
+        return scores if self._scoring.type == "LeastAllocated" else (100 - scores) * (sum(worth) > 0)
+
+    def _worth_of_a_unit(self, resources: tuple[ResourceWeight, ...], *_: int) -> list[Numbers]:
+        """In points, for each resource. One that a node lacks has no weight there."""
+        amounts = [self._totals.allocatable[resource.name] for resource in resources]
+        weights = [(amount > 0) * (r.weight or 1) for r, amount in zip(resources, amounts, strict=True)]
+        total = np.maximum(sum(weights), 1)
+        return [100 * weight / total / np.maximum(amount, 1) for weight, amount in zip(weights, amounts, strict=True)]
+
+    def _by_shape(self, left: dict[ResourceWeight, Numbers]) -> Numbers:
+        shape = self._scoring.requested_to_capacity_ratio.shape
+        points, weights = np.zeros((2, self.cluster.size))
+        for resource, column in left.items():
+            allocatable = self._totals.allocatable[resource.name]
+            utilization = np.floor((allocatable - column) * 100 / np.maximum(allocatable, 1))
+            scores = np.interp(utilization, [p.utilization for p in shape], [10 * p.score for p in shape])
+            weight = ((allocatable > 0) & (scores > 0)) * (resource.weight or 1)
+            points += scores * weight
+            weights += weight
+        mean: Numbers = points / np.maximum(weights, 1)
+        return mean
 
     def _has(self, resource: str, amount: int) -> Mask:
         free = self._totals.free.get(resource)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-import msgspec
 import numpy as np
 
 from numafit_scheduler.pod import PodInfo
@@ -12,6 +11,7 @@ from numafit_scheduler.state.columns import Mask
 
 class Unsupported(Rule):
     name = "UnsupportedFeatures"
+    optional = False
 
     def filter(self, pod: PodInfo) -> Mask | None:
         return np.zeros(self.cluster.size, np.bool_) if pod.problem or _feature(pod) else None
@@ -29,12 +29,4 @@ def _feature(pod: PodInfo) -> str:
     spec = pod.spec
     if spec.resource_claims:
         return "resource claims (DRA)"
-    if spec.affinity.pod_affinity.required or spec.affinity.pod_anti_affinity.required:
-        return "inter-pod affinity"
-    if any(constraint.when_unsatisfiable == "DoNotSchedule" for constraint in spec.topology_spread_constraints):
-        return "topology spread constraints"
-    if any(source is not None for volume in spec.volumes for source in msgspec.structs.astuple(volume)):
-        return "persistent volumes"
-    if any(port.host_port for container in spec.init_containers + spec.containers for port in container.ports):
-        return "host ports"
-    return ""
+    return "persistent volumes" if spec.volumes else ""

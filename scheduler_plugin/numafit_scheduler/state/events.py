@@ -17,6 +17,9 @@ class Change(Enum):
     POD_ARRIVED = auto()  # on a node. A change of its labels or requests is a departure and an arrival
     POD_LEFT = auto()
     POD_REFUSED = auto()  # by its kubelet, though numafit bound it
+    CLAIM_ENDED = auto()
+    NAMESPACE = auto()  # added, or changed in labels
+    STORAGE = auto()  # a volume, a claim, a class, a driver, or a report of capacity or limits
     UNIT = auto()  # a pod that is to be placed, or a gang's group or members
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from numafit.kube.objects import NodeSelectorTerm, Requirement
 from numafit_scheduler.state.cluster import ClusterState
-from numafit_scheduler.state.columns import Mask, Table, mask_of
+from numafit_scheduler.state.columns import Mask, Numbers, Table, mask_of
 from numafit_scheduler.state.index import Index
 from numafit_scheduler.state.node import NodeInfo
 
@@ -19,26 +19,50 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 class NodeLabels(Index):
     def __init__(self, cluster: ClusterState) -> None:
         super().__init__(cluster)
-        self._columns: Table[str] = cluster.table(0, np.int32)
+        self._columns: Table[str] = cluster.table(0, np.intp)
         self._codes: dict[str, dict[str, int]] = {}
+        self._is_unique: dict[str, bool] = {}
 
     def node_changed(self, node: NodeInfo) -> None:
+        self._is_unique.clear()
         for key, codes in list(self._codes.items()):
             if len(codes) > 2 * self.cluster.size:  # mostly the names of nodes that have gone
                 del self._codes[key], self._columns[key]
             else:
                 self._write(key, node)
 
-    def column(self, key: str) -> NDArray[np.int32]:
+    def column(self, key: str) -> NDArray[np.intp]:
         """Nodes with the same value have the same code, and 0 means no such label. Codes last until a node changes."""
         if key not in self._codes:
             if len(self._codes) == MAX_KEYS:
                 oldest = next(iter(self._codes))
                 del self._codes[oldest], self._columns[oldest]
+                self._is_unique.pop(oldest, None)
             self._codes[key] = {}
             for node in self.cluster.nodes.values():
                 self._write(key, node)
         return self._columns[key]
+
+    def has(self, key: str) -> Mask:
+        return np.not_equal(self.column(key), 0)
+
+    def domain_sums(self, key: str, amounts: Numbers) -> Numbers:
+        """For each node, the sum over the nodes that have its value of the label. 0 where it has none."""
+        column = self.column(key)
+        if self._names_nodes(key):
+            return amounts * self.has(key)
+        sums: Numbers = np.bincount(column, amounts)  # type: ignore[assignment]
+        sums[0] = 0
+        return sums.take(column)
+
+    def count_domains(self, key: str, nodes: Mask) -> int:
+        """How many values these nodes have. Having none counts as one."""
+        return int(np.count_nonzero(np.bincount(self.column(key)[nodes])))
+
+    def _names_nodes(self, key: str) -> bool:
+        if key not in self._is_unique:
+            self._is_unique[key] = bool(np.bincount(self.column(key))[1:].max(initial=0) <= 1)
+        return self._is_unique[key]
 
     def match_labels(self, labels: Mapping[str, str]) -> Mask:
         return self.match_all(Requirement(key, "In", (value,)) for key, value in labels.items())
@@ -66,7 +90,7 @@ class NodeLabels(Index):
         column, operator = self.column(requirement.key), requirement.operator
         codes = self._codes[requirement.key]
         if operator in ("Exists", "DoesNotExist"):
-            return np.not_equal(column, 0) if operator == "Exists" else np.equal(column, 0)
+            return self.has(requirement.key) if operator == "Exists" else np.equal(column, 0)
         if operator in ("In", "NotIn"):
             wanted = [codes[value] for value in requirement.values if value in codes]
         else:
@@ -82,4 +106,7 @@ class NodeLabels(Index):
 def _compares(value: str, operator: str, bounds: tuple[str, ...]) -> bool:
     if len(bounds) != 1 or not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(bounds[0])):
         return False
-    return int(value) > int(bounds[0]) if operator == "Gt" else operator == "Lt" and int(value) < int(bounds[0])
+    number, bound = int(value), int(bounds[0])
+    return max(number, bound) < 1 << 63 and (
+        number > bound if operator == "Gt" else operator == "Lt" and number < bound
+    )

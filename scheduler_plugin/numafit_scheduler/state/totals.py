@@ -18,9 +18,12 @@ class Totals(Index):
         super().__init__(cluster)
         self.allocatable: Table[str] = cluster.table(0, np.float64)
         self.free: Table[str] = cluster.table(0, np.float64)
+        self.presumed: Table[str] = cluster.table(0, np.float64)  # for containers that name no request
+        self.version = 0  # changes with any node
         self._requested: defaultdict[int, Counter[str]] = defaultdict(Counter)
 
     def node_changed(self, node: NodeInfo) -> None:
+        self.version += 1
         requested = self._requested[node.slot]
         for resource in {*self.free, *node.allocatable}:
             self.allocatable[resource][node.slot] = amount = node.allocatable.get(resource, 0)
@@ -39,3 +42,5 @@ class Totals(Index):
             requested[resource] = total = requested[resource] + sign * amount
             if resource in allocatable:
                 self.free[resource][slot] = allocatable[resource] - total
+        for resource, amount in pod.demand.presumed:
+            self.presumed[resource][slot] += sign * amount
