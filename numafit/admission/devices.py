@@ -69,6 +69,8 @@ class DeviceBook(Struct, frozen=True, gc=False):
 
         if machine.policy.topology is TopologyPolicy.NONE:  # no verdict depends on the zones of devices there
             splits, sampled = [next(_splits(tier, rest))], False
+            if need:  # the pods in flight were given one split too, so what seems used up may be free
+                reach |= union(zones for zones, healthy in zip(pool.classes, pool.allocatable, strict=True) if healthy)
         else:
             splits = list(islice(_splits(tier, rest), MAX_SPLITS + 1))
             sampled = self.sampled or len(splits) > MAX_SPLITS

@@ -209,6 +209,11 @@ def test_devices_over_two_zones_may_be_split_in_any_way():
     assert {free(each.state, GPU) for each in verdict.outcomes} == {(0, 2), (1, 1), (2, 0)}
 
 
+def test_without_a_topology_policy_a_device_may_come_from_any_zone_whatever_went_before():
+    one = pod(app("500m", gpus=1))
+    assert result(running(node(policy="none", gpus=(1, 1)), one), one) == [0, 1]
+
+
 def test_a_verdict_that_hangs_on_the_split_is_undecided():
     verdict = admit(node(policy="restricted", gpus=(4, 4)), pod(app("500m", gpus=6), app("500m", gpus=2)))
     assert verdict == Undecided(
