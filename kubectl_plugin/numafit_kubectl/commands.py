@@ -1,31 +1,126 @@
 """Each command from end to end: fill a snapshot, work out a result, print it."""
 
 import asyncio
+import contextlib
+import gc
+import logging
 from argparse import Namespace
+from collections.abc import AsyncIterator, Iterable
 
-from rich.console import Group
+from rich.console import RenderableType
 
+from numafit.errors import SetupError
 from numafit.kube.client import Api
-from numafit_kubectl.live import Live
+from numafit.kube.objects import PODS_PATH
+from numafit_kubectl.doctor import checkup
+from numafit_kubectl.explain import explanation
+from numafit_kubectl.live import Live, context_namespace
+from numafit_kubectl.saved.dump import load_dump
+from numafit_kubectl.saved.files import MAX_MANIFEST_MIB, STDIN, read_objects
 from numafit_kubectl.selector import parse_selector
+from numafit_kubectl.simulate import forecast
+from numafit_kubectl.simulate.submission import Submission
 from numafit_kubectl.snapshot import Snapshot
-from numafit_kubectl.terminal import as_json, open_console
+from numafit_kubectl.terminal import Result, Screen, as_json, show, warn
 from numafit_kubectl.zones import survey, view
+
+USER_AGENT = "kubectl-numafit"
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn([record.getMessage()])
 
 
 def run(arguments: Namespace) -> int:
-    return asyncio.run(_zones(arguments))
+    """Returns the exit status."""
+    command = {"zones": _zones, "explain": _explain, "simulate": _simulate, "doctor": _doctor}[arguments.command]
+    handler, thresholds = _Warnings(logging.WARNING), gc.get_threshold()
+    logging.root.addHandler(handler)
+    gc.set_threshold(100_000)  # a large cluster is millions of objects, none of them garbage
+    try:
+        return 0 if asyncio.run(command(arguments, Snapshot(arguments.config, arguments.scheduler_name))) else 1
+    finally:
+        logging.root.removeHandler(handler)
+        gc.set_threshold(*thresholds)
 
 
-async def _zones(arguments: Namespace) -> int:
-    snapshot = Snapshot(arguments.config, arguments.scheduler_name)
-    async with Api(arguments.kubeconfig, "kubectl-numafit", arguments.context) as api:
-        await Live(api, snapshot, survey.COLLECTIONS).look()
-    survey.require_nodes(snapshot, arguments.nodes)
-    result = survey.survey(snapshot, arguments.nodes, parse_selector(arguments.selector))
+async def _zones(arguments: Namespace, snapshot: Snapshot) -> bool:
+    selector, wide = parse_selector(arguments.selector), arguments.output == "wide"
+    names = [name.removeprefix("node/") for name in arguments.nodes]
+    if arguments.watch and arguments.dump:
+        raise SetupError("--watch needs a cluster, not a dump")
+    snapshot.keep_only(survey.COLLECTIONS)
+
+    def look() -> tuple[survey.Survey, Iterable[RenderableType]]:
+        result = survey.survey(snapshot, names, selector)
+        return result, view.pages(result) if names else view.overview(result, wide)
+
+    async with _filled(arguments, snapshot) as live:
+        survey.require_nodes(snapshot, names)
+        if not (arguments.watch and live) or PODS_PATH in snapshot.gaps:
+            snapshot.stop_clock()
+        if not (arguments.watch and live):
+            _print(arguments, snapshot, *look())
+            return True
+        warn(snapshot.warnings())
+        with Screen(arguments.output == "json") as screen:
+            await live.follow(lambda problems: screen.update(*look(), problems))
+    return True
+
+
+async def _explain(arguments: Namespace, snapshot: Snapshot) -> bool:
+    kind, name = explanation.parse_target(arguments.target)
+    async with _filled(arguments, snapshot):
+        snapshot.stop_clock()
+    result = explanation.explain(snapshot, kind, _namespace(arguments), name)
+    _print(arguments, snapshot, result, explanation.draw(result, arguments.output == "wide"))
+    return result.state not in ("waiting", "refused")
+
+
+async def _simulate(arguments: Namespace, snapshot: Snapshot) -> bool:
+    if (arguments.filename + arguments.dump).count(STDIN) > 1:
+        raise SetupError("only one file can come from stdin")
+    if (arguments.replicas or 0) < 0:
+        raise SetupError("--replicas cannot be negative")
+    objects, submission = read_objects(arguments.filename, MAX_MANIFEST_MIB), Submission(snapshot)
+    async with _filled(arguments, snapshot):
+        snapshot.stop_clock()
+    submission.submit(objects, _namespace(arguments), arguments.replicas)
+    result = forecast.forecast(snapshot, submission)
+    _print(arguments, snapshot, result, forecast.draw(result, arguments.output == "wide"))
+    return result.fit == result.pods
+
+
+async def _doctor(arguments: Namespace, snapshot: Snapshot) -> bool:
+    if arguments.dump:
+        raise SetupError("doctor needs a cluster, not a dump")
+    async with Api(arguments.kubeconfig, USER_AGENT, arguments.context) as api:
+        result = await checkup.examine(api, snapshot)
+    _print(arguments, None, result, checkup.draw(result, arguments.output == "wide"))
+    return result.healthy
+
+
+@contextlib.asynccontextmanager
+async def _filled(arguments: Namespace, snapshot: Snapshot) -> AsyncIterator[Live | None]:
+    if arguments.dump:
+        load_dump(snapshot, arguments.dump)
+        yield None
+        return
+    async with Api(arguments.kubeconfig, USER_AGENT, arguments.context) as api:
+        live = Live(api, snapshot)
+        await live.look()
+        yield live
+
+
+def _namespace(arguments: Namespace) -> str:
+    given: str | None = arguments.namespace
+    return given or ("default" if arguments.dump else context_namespace(arguments.kubeconfig, arguments.context))
+
+
+def _print(arguments: Namespace, snapshot: Snapshot | None, result: Result, text: Iterable[RenderableType]) -> None:
+    warn(snapshot.warnings() if snapshot else ())
     if arguments.output == "json":
         print(as_json(result))
     else:
-        parts = view.pages(result) if arguments.nodes else view.overview(result, arguments.output == "wide")
-        open_console().print(Group(*parts))
-    return 0
+        show(text)

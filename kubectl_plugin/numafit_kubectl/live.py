@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -16,18 +16,16 @@ from numafit.service import run_together
 from numafit_kubectl.snapshot import Snapshot, plural_of
 
 REDRAW_SECONDS = 0.25
+NOT_SERVED = "the cluster does not serve"
 
 
 class Live:
-    """`only` names the collections that a command needs, if not all."""
-
-    def __init__(self, api: Api, snapshot: Snapshot, only: Collection[str] = ()) -> None:
-        self.api, self._snapshot = api, snapshot
+    def __init__(self, api: Api, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
         self._stirred = asyncio.Event()
         self._watches: list[tuple[str, Watch[Any]]] = [
             (f.path, Watch(api, f.path, f.kind, f.put, f.drop, malformed=f.malformed, on_status=self._stirred.set))
             for f in snapshot.feeds
-            if f.path in (only or [f.path])
         ]
 
     async def look(self) -> None:
@@ -65,9 +63,9 @@ def why_unlisted(path: str, error: Exception) -> str:
     """For a collection that one can do without. Any other failure ends the command."""
     status = error.status if isinstance(error, ApiError) else None
     if status == HTTPStatus.FORBIDDEN:
-        return f"you may not list {plural_of(path)} in the whole cluster"
+        return f"you may not list {plural_of(path)}"
     if status == HTTPStatus.NOT_FOUND:
-        return f"the cluster does not serve {plural_of(path)}"
+        return f"{NOT_SERVED} {plural_of(path)}"
     raise SetupError(f"cannot list {plural_of(path)}: {error}") from None
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+from numafit.errors import SetupError
 from numafit.kube.objects import Requirement
 
 _KEY, _VALUE = r"[A-Za-z0-9][\w./-]*", r"[\w.-]*"
@@ -18,7 +19,7 @@ def parse_selector(text: str) -> tuple[Requirement, ...]:
     requirements, position, text = [], 0, text.strip()
     while position < len(text):
         if not (term := _TERM.match(text, position)):
-            raise ValueError("expected a label selector, such as pool=gpu,zone!=a or 'pool in (gpu,hpc)'")
+            raise SetupError(f"{text[:80]!r} is not a label selector, such as pool=gpu,disk!=hdd or 'pool in (a,b)'")
         if term["absent"]:
             requirements.append(Requirement(term["absent"], "DoesNotExist"))
         else:

@@ -1,12 +1,13 @@
 """The scheduler's state and planner over one look at a cluster, with what that look could not see."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from numafit.errors import SetupError
 from numafit.kube.objects import NODES_PATH
 from numafit_scheduler.config import read_config
+from numafit_scheduler.plan.claimer import Claimer
 from numafit_scheduler.plan.planner import Planner
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.index import Feed
@@ -16,35 +17,51 @@ class Snapshot:
     """Empty at first. A source fills it through `feeds`, and then calls `review`."""
 
     def __init__(self, config: Path | None = None, scheduler_names: Sequence[str] = ()) -> None:
-        self.cluster = ClusterState(time.monotonic)
-        self.planner = Planner(self.cluster, read_config(config, scheduler_names).profiles)
+        self._stopped_at: float | None = None
+        self.cluster = ClusterState(lambda: self._stopped_at or time.monotonic())
+        self.config, self.is_configured = read_config(config, scheduler_names), bool(config or scheduler_names)
+        self.planner = Planner(self.cluster, self.config.profiles)
+        self.claimer = Claimer(self.planner)
         self.feeds = list(self.cluster.feeds())
         self.gaps: dict[str, str] = {}  # why a collection is missing, by its path
-        self.namespace = "default"
 
     @property
     def default_scheduler(self) -> str:
         return next(iter(self.planner.placers))
 
+    def keep_only(self, paths: Collection[str]) -> None:
+        self.feeds = [feed for feed in self.feeds if feed.path in paths]
+
+    def add(self, feeds: Iterable[Feed]) -> None:
+        self.feeds += feeds
+
     def review(self) -> None:
         self.require(NODES_PATH)
         self.cluster.review()
+
+    def stop_clock(self) -> None:
+        """Or a report would become overdue merely because the command takes long."""
+        self._stopped_at = self.cluster.clock()
 
     def require(self, *paths: str) -> None:
         for path in paths:
             if path in self.gaps:
                 raise SetupError(self.gaps[path])
 
-    def warnings(self, *paths: str) -> list[str]:
-        """About these collections, or about all."""
-        return [
-            f"{why}; going on as if there were none" for path, why in self.gaps.items() if path in (paths or [path])
-        ]
+    def warnings(self) -> list[str]:
+        return [f"{why}; going on without them" for why in self.gap_summaries()]
+
+    def gap_summaries(self) -> list[str]:
+        """One for each cause, since a user who may not list one collection is often denied several."""
+        by_cause: dict[str, list[str]] = {}
+        for path, why in sorted(self.gaps.items()):
+            by_cause.setdefault(why.replace(plural_of(path), "{}"), []).append(plural_of(path))
+        return [why.format(", ".join(names)) for why, names in by_cause.items()]
 
 
 def plural_of(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def feed_at(feeds: Sequence[Feed], path: str) -> Feed:
-    return next(feed for feed in feeds if feed.path == path)
+def group_of(path: str) -> str:
+    return path.split("/")[2] if path.startswith("/apis/") else ""

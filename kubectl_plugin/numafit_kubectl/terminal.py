@@ -2,11 +2,15 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterable, Sequence
+from typing import Self
 
 import msgspec
 from msgspec import Struct
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -21,7 +25,7 @@ class Result(Struct, frozen=True, rename="camel"):
     """The base of what `-o json` prints."""
 
 
-def open_console() -> Console:
+def _console() -> Console:
     """Lines are cut to fit a terminal, but never a pipe."""
     is_terminal = sys.stdout.isatty()
     return Console(
@@ -32,6 +36,54 @@ def open_console() -> Console:
         emoji=False,
         highlight=False,
     )
+
+
+def show(parts: Iterable[RenderableType]) -> None:
+    console = _console()
+    with console.capture() as capture:
+        console.print(Group(*parts))
+    text = "".join(f"{line.rstrip(' ')}\n" for line in capture.get().split("\n")[:-1])
+    sys.stdout.write(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+
+
+class Screen:
+    """For --watch. A terminal is redrawn in place; a pipe gets each new result in turn."""
+
+    def __init__(self, is_json: bool) -> None:
+        self._is_json = is_json
+        self._shown: object = None
+        self._live = Live(console=_console(), auto_refresh=False) if sys.stdout.isatty() and not is_json else None
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def update(self, result: Result, parts: Iterable[RenderableType], problems: list[str]) -> None:
+        if (result, problems) == self._shown:
+            return
+        self._shown = (result, problems)
+        heading = [plain(time.strftime("Changed at %X"), QUIET), *(plain(f"Out of date: {p}", BAD) for p in problems)]
+        if self._live:
+            self._live.update(Group(*heading, *parts), refresh=True)
+        elif self._is_json:
+            print(as_json(result, indent=-1), flush=True)
+        else:
+            show([*heading, *parts, Text()])
+            sys.stdout.flush()
+
+
+def indented(text: Text, levels: int = 1) -> Padding:
+    return Padding(text, (0, 0, 0, 2 * levels), expand=False)
 
 
 def plain(text: str, style: str = "") -> Text:

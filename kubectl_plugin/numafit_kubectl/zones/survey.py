@@ -68,7 +68,7 @@ def survey(snapshot: Snapshot, names: Sequence[str] = (), selector: Sequence[Req
     snapshot.require(NRT_PATH)
     chosen = (cluster.slots[slot] for slot in slots_of(cluster.index(NodeLabels).match_all(selector)))
     nodes = sorted((node for node in chosen if node.name in (names or [node.name])), key=lambda node: node.name)
-    return Survey([_node_zones(snapshot, node) for node in nodes], snapshot.warnings(*COLLECTIONS))
+    return Survey([_node_zones(snapshot, node) for node in nodes], snapshot.warnings())
 
 
 def require_nodes(snapshot: Snapshot, names: Sequence[str]) -> None:

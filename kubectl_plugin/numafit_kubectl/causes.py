@@ -1,0 +1,51 @@
+"""A diagnosis for people: each cause, with the nodes that it applies to."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from numafit.bits import ids_of
+from numafit_kubectl.terminal import POOR, QUIET, Result, counted, indented, plain, some_of
+from numafit_scheduler.plan.planner import Hold
+from numafit_scheduler.state.cluster import ClusterState
+
+NODES_NAMED = 8
+
+
+class Cause(Result, frozen=True):
+    cause: str
+    detail: str  # the figures of one of the nodes
+    rule: str
+    reason: str
+    nodes: list[str]
+
+
+def causes_of(hold: Hold, cluster: ClusterState) -> list[Cause]:
+    """Those of the nodes that came closest are first."""
+    return [
+        Cause(
+            rejection.objection.cause,
+            rejection.objection.detail,
+            rejection.rule.name,
+            rejection.objection.why,
+            sorted(cluster.slots[slot].name for slot in ids_of(rejection.slots)),
+        )
+        for diagnosis in hold.diagnoses[:1]
+        for rejection in reversed(diagnosis.rejections)
+    ]
+
+
+def lead_of(message: str) -> str:
+    """What a hold's message says before it goes through the nodes."""
+    return (
+        "" if message.startswith("0/") else message.partition(", 0/")[0].replace("; for ", "; there is no place for ")
+    )
+
+
+def draw_causes(causes: list[Cause], wide: bool) -> Iterator[RenderableType]:
+    for cause in causes:
+        line = plain(f"On {counted(len(cause.nodes), 'node')}, ") + plain(cause.cause, POOR)
+        if cause.detail:
+            line += plain(f" ({'for example: ' * (len(cause.nodes) > 1)}{cause.detail})")
+        yield indented(line)
+        yield indented(plain(some_of(cause.nodes, len(cause.nodes) if wide else NODES_NAMED), QUIET), 2)

@@ -1,0 +1,157 @@
+"""Runs every check, and gives the result of `doctor` and its text."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from numafit.admission import Reason
+from numafit.kube.client import Api
+from numafit.kube.objects import POD_GROUPS_PATH, PODS_PATH
+from numafit.nrt import NRT_PATH
+from numafit_kubectl.doctor import nodes
+from numafit_kubectl.doctor.finding import Finding, Level, by_problem
+from numafit_kubectl.doctor.installation import AGENT, DAEMON_SETS_PATH, DEPLOYMENTS_PATH, SCHEDULER, Installation
+from numafit_kubectl.doctor.permissions import agent_needs, check_account, scheduler_needs
+from numafit_kubectl.live import NOT_SERVED, Live
+from numafit_kubectl.snapshot import Snapshot
+from numafit_kubectl.terminal import BAD, GOOD, POOR, QUIET, STRONG, Result, counted, indented, plain, some_of
+from numafit_scheduler.ledger.ledger import OVERDUE_SECONDS
+from numafit_scheduler.state.node import NodeInfo
+
+NODES_NAMED = 8
+
+_STYLES = {Level.OK: GOOD, Level.SKIPPED: QUIET, Level.WARNING: POOR, Level.ERROR: BAD}
+_AS_ADMIN = "Run this as a cluster admin."
+
+
+class Check(Result, frozen=True):
+    name: str
+    level: Level
+    findings: list[Finding]
+
+
+class Checkup(Result, frozen=True):
+    healthy: bool  # no check found an error
+    checks: list[Check]
+
+
+async def examine(api: Api, snapshot: Snapshot) -> Checkup:
+    installation = Installation(api)
+    await _look_until_sure(Live(api, snapshot), snapshot)
+    await installation.look()
+    gaps = snapshot.gaps | installation.gaps
+
+    def each_node(check: Callable[[NodeInfo, Installation], Iterable[Finding]], *paths: str) -> list[Finding]:
+        linux = (
+            n for n in snapshot.cluster.nodes.values() if n.exists and n.labels.get("kubernetes.io/os") != "windows"
+        )
+        return _skipped(gaps, *paths) or by_problem((n.name, f) for n in linux for f in check(n, installation))
+
+    found = {
+        "CRDs": _crds(snapshot),
+        "Your permissions": _own_permissions(snapshot),
+        "The programs' permissions": await _permissions(api, snapshot, installation),
+        "The scheduler": _skipped(gaps, DEPLOYMENTS_PATH, PODS_PATH) or list(_scheduler(snapshot, installation)),
+        "A live agent on each node": each_node(nodes.check_report, NRT_PATH, PODS_PATH),
+        "One exporter on each node": each_node(nodes.check_exporters) or _skipped(gaps, DAEMON_SETS_PATH, PODS_PATH),
+        "Kubelet versions": each_node(nodes.check_version),
+        "Kubelet settings": each_node(nodes.check_settings, NRT_PATH),
+        "Pods refused by kubelets": _skipped(gaps, PODS_PATH) or by_problem(_refusals(snapshot)),
+    }
+    checks = [
+        Check(name, max((each.level for each in findings), key=list(Level).index, default=Level.OK), findings)
+        for name, findings in found.items()
+    ]
+    return Checkup(all(check.level is not Level.ERROR for check in checks), checks)
+
+
+async def _look_until_sure(live: Live, snapshot: Snapshot) -> None:
+    """A report that disagrees with the pods may be a moment behind. Only time tells that from a dead agent."""
+    cluster = snapshot.cluster
+    await live.look()
+    if cluster.next_deadline <= cluster.clock() + OVERDUE_SECONDS and PODS_PATH not in snapshot.gaps:
+        await asyncio.sleep(OVERDUE_SECONDS)
+        await live.look()
+
+
+def _skipped(gaps: dict[str, str], *paths: str) -> list[Finding]:
+    return [Finding(Level.SKIPPED, gaps[path], "") for path in paths if path in gaps]
+
+
+def _crds(snapshot: Snapshot) -> list[Finding]:
+    effects = {NRT_PATH: (Level.ERROR, "no zoned pod is placed"), POD_GROUPS_PATH: (Level.WARNING, "no gang starts")}
+    return [
+        Finding(level, f"{snapshot.gaps[path]} {path.split('/')[3]}, so {effect}", "kubectl apply -k manifests/crds")
+        for path, (level, effect) in effects.items()
+        if snapshot.gaps.get(path, "").startswith(NOT_SERVED)
+    ]
+
+
+def _own_permissions(snapshot: Snapshot) -> list[Finding]:
+    fix = "Ask for a ClusterRole that may list them, or this plugin's answers may differ from the scheduler's."
+    return [Finding(Level.WARNING, why, fix) for why in snapshot.gap_summaries() if not why.startswith(NOT_SERVED)]
+
+
+async def _permissions(api: Api, snapshot: Snapshot, installation: Installation) -> list[Finding]:
+    lease = snapshot.config.leader_election.resource_name
+    findings, any_account = [], False
+    for name, programs, needs in (
+        (AGENT, installation.agents, agent_needs()),
+        (SCHEDULER, installation.schedulers, scheduler_needs(snapshot.feeds, lease)),
+    ):
+        for namespace, account in await installation.accounts(name, programs):
+            findings += await check_account(api, namespace, account, needs, name.removeprefix("numafit-"))
+            any_account = True
+    unseen = Finding(Level.SKIPPED, "found no service account of numafit's", _AS_ADMIN if installation.gaps else "")
+    return list(dict.fromkeys(findings)) if any_account else [unseen]
+
+
+def _scheduler(snapshot: Snapshot, installation: Installation) -> Iterator[Finding]:
+    if not installation.schedulers:
+        fix = "Unless it runs outside the cluster: kubectl apply -k manifests/scheduler"
+        yield Finding(Level.WARNING, f"no Deployment runs {SCHEDULER}", fix)
+    for each in installation.schedulers:
+        name = f"the Deployment {each.namespace}/{each.name}"
+        if not each.ready:
+            look = f"kubectl -n {each.namespace} {'logs' if each.nodes else 'describe'} deployment/{each.name}"
+            yield Finding(Level.ERROR, f"{name} has no ready pod", f"See why: {look}")
+        for flag in ("--config", "--scheduler-name"):
+            if flag in (word.partition("=")[0] for word in each.flags) and not snapshot.is_configured:
+                fix = f"Give this plugin the same {flag}, or its answers may differ from the scheduler's."
+                yield Finding(Level.WARNING, f"{name} has a {flag}", fix)
+
+
+def _refusals(snapshot: Snapshot) -> Iterator[tuple[str, Finding]]:
+    found = {}
+    for pod in snapshot.cluster.pods.values():
+        if pod.refused and pod.reason in list(Reason):
+            if pod.placement:
+                fix = (
+                    "Unless the kubelet was restarting or a device failed, report it, with the node's NRT and the pod."
+                )
+                finding = Finding(Level.WARNING, f"pods that numafit placed were refused with {pod.reason}", fix)
+            else:
+                fix = f"Give such pods schedulerName: {snapshot.default_scheduler}."
+                finding = Finding(Level.WARNING, f"pods that numafit did not place were refused with {pod.reason}", fix)
+            found[pod.node, finding] = None
+    yield from found
+
+
+def draw(result: Checkup, wide: bool) -> Iterator[RenderableType]:
+    for check in result.checks:
+        yield plain(f"{check.level:<8}", _STYLES[check.level]) + plain(check.name, STRONG)
+        for finding in check.findings:
+            where = f"On {counted(len(finding.nodes), 'node')}, " if finding.nodes else ""
+            yield indented(
+                plain(where + finding.problem if where else finding.problem[0].upper() + finding.problem[1:]), 4
+            )
+            if finding.nodes:
+                yield indented(plain(some_of(finding.nodes, len(finding.nodes) if wide else NODES_NAMED), QUIET), 5)
+            if finding.fix:
+                fix = finding.fix.replace("NODE", finding.nodes[0]) if len(finding.nodes) == 1 else finding.fix
+                yield indented(plain("Fix: ", STRONG) + plain(fix), 5)
+    levels = [finding.level for check in result.checks for finding in check.findings]
+    yield Text()
+    yield plain(f"{counted(levels.count(Level.ERROR), 'error')}, {counted(levels.count(Level.WARNING), 'warning')}.")

@@ -1,0 +1,119 @@
+"""Looks up what the scheduler's state does not keep: the programs' workloads, their pods, and kubelet versions."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from numafit.kube.client import Api, ApiError, collection_path
+from numafit.kube.objects import NODES_PATH, PODS_PATH, Fields, LabelSelector, Object, Pod
+from numafit.kube.watch import pages
+from numafit_kubectl.live import why_unlisted
+
+AGENT, SCHEDULER = "numafit-agent", "numafit-scheduler"
+DAEMON_SETS_PATH, DEPLOYMENTS_PATH = "/apis/apps/v1/daemonsets", "/apis/apps/v1/deployments"
+ACCOUNTS_PATH = "/api/v1/serviceaccounts"
+
+T = TypeVar("T")
+
+_OTHER_EXPORTERS = ("resource-topology-exporter", "nfd-topology-updater")
+
+
+class _Container(Fields, frozen=True):
+    name: str = ""
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class _PodSpec(Fields, frozen=True):
+    service_account_name: str = "default"
+    containers: tuple[_Container, ...] = ()
+
+
+class _Template(Fields, frozen=True):
+    spec: _PodSpec = _PodSpec()
+
+
+class _Spec(Fields, frozen=True):
+    selector: LabelSelector = LabelSelector()
+    template: _Template = _Template()
+
+
+class _Workload(Object, frozen=True):
+    spec: _Spec = _Spec()
+
+    def runs(self, program: str) -> bool:
+        return any(program in word for c in self.spec.template.spec.containers for word in (c.image, *c.command[:1]))
+
+
+class _NodeInfo(Fields, frozen=True):
+    kubelet_version: str = ""
+
+
+class _NodeStatus(Fields, frozen=True):
+    node_info: _NodeInfo = _NodeInfo()
+
+
+class _Node(Object, frozen=True):
+    status: _NodeStatus = _NodeStatus()
+
+
+class Program(Struct, frozen=True):
+    """A DaemonSet or a Deployment."""
+
+    namespace: str
+    name: str
+    account: str
+    flags: tuple[str, ...]
+    nodes: frozenset[str]  # where it has a pod
+    ready: frozenset[str]  # where one is Ready
+
+
+class Installation:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self.gaps: dict[str, str] = {}  # why a collection could not be listed, by its path
+        self.agents: list[Program] = []
+        self.schedulers: list[Program] = []
+        self.other_exporters: list[Program] = []
+        self.kubelet_versions: dict[str, str] = {}
+
+    async def look(self) -> None:
+        for workload in await self._list(DAEMON_SETS_PATH, _Workload):
+            if workload.runs(AGENT):
+                self.agents.append(await self._program(workload))
+            elif any(map(workload.runs, _OTHER_EXPORTERS)):
+                self.other_exporters.append(await self._program(workload))
+        deployments = await self._list(DEPLOYMENTS_PATH, _Workload)
+        self.schedulers = [await self._program(workload) for workload in deployments if workload.runs(SCHEDULER)]
+        nodes = await self._list(NODES_PATH, _Node)
+        self.kubelet_versions = {node.metadata.name: node.status.node_info.kubelet_version for node in nodes}
+
+    async def accounts(self, name: str, programs: list[Program]) -> list[tuple[str, str]]:
+        """Namespace and name. A program that runs outside the cluster is taken to use the account named after it."""
+        if programs:
+            return sorted({(program.namespace, program.account) for program in programs})
+        found = await self._list(ACCOUNTS_PATH, Object, {"fieldSelector": f"metadata.name={name}"})
+        return [(account.metadata.namespace, name) for account in found]
+
+    async def _program(self, workload: _Workload) -> Program:
+        namespace, spec = workload.metadata.namespace, workload.spec.template.spec
+        selector = ",".join(f"{key}={value}" for key, value in workload.spec.selector.match_labels.items())
+        listed = await self._list(PODS_PATH, Pod, {"labelSelector": selector}, namespace)
+        pods = [pod for pod in listed if pod.spec.node_name and not pod.finished]
+        ready = (pod for pod in pods if any((c.type, c.status) == ("Ready", "True") for c in pod.status.conditions))
+        flags = tuple(word for container in spec.containers for word in container.command + container.args)
+        nodes = [frozenset(pod.spec.node_name for pod in some) for some in (pods, ready)]
+        return Program(namespace, workload.metadata.name, spec.service_account_name, flags, *nodes)
+
+    async def _list(
+        self, path: str, kind: type[T], params: Mapping[str, str] | None = None, namespace: str = ""
+    ) -> list[T]:
+        try:
+            listing = pages(self._api, collection_path(path, namespace), params or {})
+            return [msgspec.json.decode(raw, type=kind) async for items, _ in listing for raw in items]
+        except (ApiError, msgspec.DecodeError) as error:
+            self.gaps[path] = why_unlisted(path, error)
+            return []

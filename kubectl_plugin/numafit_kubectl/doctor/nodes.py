@@ -1,0 +1,93 @@
+"""The checks that are made for each node. Pure."""
+
+import re
+from collections.abc import Iterator
+
+from numafit.policy import TopologyPolicy
+from numafit_kubectl.doctor.finding import Finding, Level
+from numafit_kubectl.doctor.installation import Installation, Program
+from numafit_scheduler.ledger.ledger import NO_REPORT, OVERDUE
+from numafit_scheduler.state.node import NOT_READY, NodeInfo
+
+TESTED_KUBELETS = ("1.33", "1.34")
+
+_RIVAL = "another exporter"  # in the cause that an agent gives for giving way
+_RESTART = "Drain the node first, and delete {} before the kubelet restarts."
+
+
+def check_report(node: NodeInfo, installation: Installation) -> Iterator[Finding]:
+    report, distrust, agents = node.ledger.report, node.distrust, installation.agents
+    namespace = agents[0].namespace if agents else "numafit"
+    find_pod = f"kubectl -n {namespace} get pods --field-selector spec.nodeName=NODE"
+    read_log = f"Read the log of the node's agent; find it with: {find_pod}"
+    install = "kubectl apply -k manifests/agent" if not agents else f"See why no agent runs there: {find_pod}"
+    has_pod = any(node.name in agent.nodes for agent in agents)
+    if not node.ready:
+        yield Finding(Level.WARNING, f"{NOT_READY}, and takes no zoned pods", "kubectl describe node NODE")
+    elif distrust == NO_REPORT:
+        yield Finding(Level.ERROR, "there is no NRT, so no zoned pod is placed", read_log if has_pod else install)
+    elif distrust == OVERDUE:
+        yield Finding(Level.ERROR, "the NRT does not follow the node's pods, so its agent is dead or hung", read_log)
+    elif report is None:
+        yield Finding(
+            Level.ERROR, distrust, "kubectl delete noderesourcetopology NODE, and its exporter writes it anew"
+        )
+    elif report.stale:
+        yield from [Finding(Level.ERROR, distrust, read_log if has_pod else install)] * (_RIVAL not in report.stale)
+    elif not report.names_pods:
+        problem = "the NRT is another exporter's, so pods wait for its poll, and longer where room is tight"
+        yield Finding(Level.WARNING, problem, "Replace that exporter with numafit-agent.")
+    elif agents and not any(node.name in agent.ready for agent in agents):
+        problem = "no agent is ready, and the NRT that one left is still trusted"
+        yield Finding(Level.ERROR, problem, read_log if has_pod else install)
+    elif report.inexact:
+        fix = "Let the agent read the kubelet's state files, or accept that a pod which just fits may wait."
+        yield Finding(Level.WARNING, f"the NRT is only a safe bound: {report.inexact}", fix)
+
+
+def check_exporters(node: NodeInfo, installation: Installation) -> Iterator[Finding]:
+    here = [each for each in installation.agents + installation.other_exporters if node.name in each.nodes]
+    if len(here) > 1:
+        problem = f"the DaemonSets {' and '.join(map(_key, here))} write the same NRT"
+        fix = f"Keep one, or give them node selectors that do not overlap: {_deletion(here[-1])}"
+        yield Finding(Level.ERROR, problem, fix)
+    elif node.ledger.report and _RIVAL in node.ledger.report.stale:
+        problem = "the agent has given way to another exporter that keeps writing the NRT"
+        yield Finding(Level.ERROR, problem, "Stop resource-topology-exporter or nfd-topology-updater there.")
+
+
+def check_version(node: NodeInfo, installation: Installation) -> Iterator[Finding]:
+    minor = re.match(r"v?([0-9]+\.[0-9]+)", installation.kubelet_versions.get(node.name, ""))
+    if minor and minor[1] not in TESTED_KUBELETS:
+        problem = f"the kubelet is {minor[1]}, and numafit is tested with {' and '.join(TESTED_KUBELETS)}"
+        fix = "Run a tested version, or watch for: kubectl get events -A --field-selector reason=PredictionFailed"
+        yield Finding(Level.WARNING, problem, fix)
+
+
+def check_settings(node: NodeInfo, _: Installation) -> Iterator[Finding]:
+    """A node of one zone has nothing to align."""
+    if node.ledger.report is None or len((machine := node.ledger.report.state.machine).zone_ids) < 2:
+        return
+    policy = machine.policy
+    strict = "Set topologyManagerPolicy: single-numa-node or restricted, and restart the kubelet."
+    if policy.topology is TopologyPolicy.NONE:
+        yield Finding(Level.WARNING, "the topology manager policy is none, so nothing is aligned", strict)
+    if policy.topology is TopologyPolicy.BEST_EFFORT:
+        yield Finding(Level.WARNING, "the policy best-effort admits pods that it cannot align", strict)
+    if not policy.static_cpus:
+        fix = f"Set cpuManagerPolicy: static and reservedSystemCPUs. {_RESTART.format('cpu_manager_state')}"
+        yield Finding(Level.WARNING, "the CPU manager policy is none, so CPUs are not aligned", fix)
+    if not policy.static_memory:
+        fix = f"Set memoryManagerPolicy: Static and reservedMemory. {_RESTART.format('memory_manager_state')}"
+        yield Finding(Level.WARNING, "the memory manager policy is None, so memory is not aligned", fix)
+    for option in policy.unknown_options:
+        problem = f"numafit does not know the kubelet's option {option}, and binds only where room is ample"
+        yield Finding(Level.WARNING, problem, "Upgrade numafit, or turn the option off.")
+
+
+def _key(program: Program) -> str:
+    return f"{program.namespace}/{program.name}"
+
+
+def _deletion(program: Program) -> str:
+    return f"kubectl -n {program.namespace} delete daemonset {program.name}"

@@ -1,0 +1,87 @@
+"""Asks the API server whether a program's service account may do what the program does."""
+
+import asyncio
+from collections.abc import Iterable
+from http import HTTPStatus
+from typing import NamedTuple
+
+import msgspec
+
+from numafit.errors import SetupError
+from numafit.kube.client import Api, ApiError
+from numafit.kube.objects import NODES_PATH, POD_GROUPS_PATH, PODS_PATH, Fields
+from numafit.nrt import NRT_PATH
+from numafit_kubectl.doctor.finding import Finding, Level
+from numafit_kubectl.snapshot import group_of, plural_of
+from numafit_scheduler.leader import LEASES_PATH
+from numafit_scheduler.state.index import Feed
+
+_REVIEWS_PATH = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+
+
+class Need(NamedTuple):
+    verb: str
+    path: str
+    subresource: str = ""
+    own_name: str | None = None  # set for what is needed only in the program's own namespace
+
+    def __str__(self) -> str:
+        return f"{self.verb} {plural_of(self.path)}{'/' if self.subresource else ''}{self.subresource}"
+
+
+class _Status(Fields, frozen=True):
+    allowed: bool = False
+
+
+class _Review(Fields, frozen=True):
+    status: _Status = _Status()
+
+
+def _follows(paths: Iterable[str]) -> list[Need]:
+    return [Need(verb, path) for path in dict.fromkeys(paths) for verb in ("list", "watch")]
+
+
+def agent_needs() -> list[Need]:
+    writes = [Need("create", NRT_PATH), Need("update", NRT_PATH)]
+    return [*_follows((NODES_PATH, PODS_PATH, NRT_PATH)), *writes, Need("get", NODES_PATH, "configz")]
+
+
+def scheduler_needs(feeds: Iterable[Feed], lease: str) -> list[Need]:
+    return [
+        *_follows(feed.path for feed in feeds),
+        Need("get", PODS_PATH),
+        Need("delete", PODS_PATH),
+        Need("create", PODS_PATH, "binding"),
+        Need("patch", PODS_PATH, "status"),
+        Need("patch", POD_GROUPS_PATH, "status"),
+        Need("patch", "/api/v1/persistentvolumes"),
+        Need("patch", "/api/v1/persistentvolumeclaims"),
+        Need("create", "/apis/events.k8s.io/v1/events"),
+        Need("create", LEASES_PATH, own_name=""),
+        Need("get", LEASES_PATH, own_name=lease),
+        Need("update", LEASES_PATH, own_name=lease),
+    ]
+
+
+async def check_account(api: Api, namespace: str, account: str, needs: list[Need], folder: str) -> list[Finding]:
+    answers = await asyncio.gather(*(_is_allowed(api, namespace, account, n) for n in needs), return_exceptions=True)
+    for error in (answer for answer in answers if isinstance(answer, BaseException)):
+        if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
+            return [Finding(Level.SKIPPED, "you may not create subjectaccessreviews", "Run this as a cluster admin.")]
+        raise SetupError(f"cannot review the permissions of {account}: {error}")
+    if denied := [str(need) for need, allowed in zip(needs, answers, strict=True) if not allowed]:
+        problem = f"the service account {namespace}/{account} may not {', '.join(denied)}"
+        return [Finding(Level.ERROR, problem, f"kubectl apply -k manifests/{folder}")]
+    return []
+
+
+async def _is_allowed(api: Api, namespace: str, account: str, need: Need) -> bool:
+    what = {"verb": need.verb, "group": group_of(need.path), "resource": plural_of(need.path)}
+    where = {} if need.own_name is None else {"namespace": namespace, "name": need.own_name}
+    spec = {
+        "user": f"system:serviceaccount:{namespace}:{account}",
+        "groups": ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"],
+        "resourceAttributes": what | where | {"subresource": need.subresource},
+    }
+    reply = await api.request("POST", _REVIEWS_PATH, {"spec": spec})  # a question: nothing is stored
+    return msgspec.json.decode(reply, type=_Review).status.allowed

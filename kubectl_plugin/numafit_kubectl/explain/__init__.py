@@ -1,0 +1,1 @@
+"""`explain`: why a pod or a gang waits, and what would let it run."""

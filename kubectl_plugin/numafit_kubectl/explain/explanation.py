@@ -1,0 +1,179 @@
+"""The result of `explain`, and its text."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from msgspec.structs import replace
+from rich.console import RenderableType
+from rich.text import Text
+
+from numafit.errors import SetupError
+from numafit.kube.objects import POD_GROUPS_PATH, PODS_PATH
+from numafit_kubectl.causes import Cause, causes_of, draw_causes, lead_of
+from numafit_kubectl.explain.remedies import Remedies, Remedy
+from numafit_kubectl.snapshot import Snapshot
+from numafit_kubectl.terminal import (
+    BAD,
+    GOOD,
+    POOR,
+    QUIET,
+    STRONG,
+    Result,
+    counted,
+    indented,
+    plain,
+    some_of,
+    zones_text,
+)
+from numafit_scheduler.plan.diagnosis import Diagnosis
+from numafit_scheduler.plan.planner import Hold, Plan
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.rules.rule import Why
+from numafit_scheduler.state.events import Unit
+from numafit_scheduler.state.gang import Gang
+from numafit_scheduler.state.trial import Trial
+
+State = Literal["waiting", "fits", "bound", "refused", "ended"]
+
+_POD_WORDS = ("pod", "pods", "po")
+_GROUP_WORDS = ("podgroup", "podgroups", "pg", "pgs", "gang", "podgroup.scheduling.x-k8s.io")
+_ONLY_ZONES = (
+    "Only zones block it: some node has enough free in total. An autoscaler counts totals, so it will add no node."
+)
+_FOR_EVIDENCE = "If this lasts more than a few seconds, run 'kubectl numafit doctor'."
+
+
+class Explanation(Result, frozen=True):
+    kind: str
+    namespace: str
+    name: str
+    state: State
+    message: str
+    reason: str = ""  # that of the PodScheduled condition
+    causes: list[Cause] = []
+    only_zones: bool = False
+    preempts: Sequence[str] = ()
+    remedies: Sequence[Remedy] = ()
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+
+def parse_target(words: Sequence[str]) -> tuple[str, str]:
+    """The kind, which is empty if either will do, and the name."""
+    *kind, name = "/".join(words).split("/")
+    word = "/".join(kind).lower()
+    if not name or (word and word not in _POD_WORDS + _GROUP_WORDS):
+        raise SetupError(f"expected POD, pod/POD or podgroup/GROUP, not {' '.join(words)!r}; a namespace goes after -n")
+    return "Pod" if word in _POD_WORDS else "PodGroup" if word else "", name
+
+
+def explain(snapshot: Snapshot, kind: str, namespace: str, name: str) -> Explanation:
+    snapshot.require(PODS_PATH)
+    target = _find(snapshot, kind, namespace, name)
+    result = Explanation("Pod" if isinstance(target, PodInfo) else "PodGroup", namespace, name, "waiting", "")
+    result = replace(result, warnings=snapshot.warnings())
+    pods = [target] if isinstance(target, PodInfo) else list(target.members)
+    if not (pending := [pod for pod in pods if pod.pending]):
+        state, message = _pod_state(snapshot, target) if isinstance(target, PodInfo) else _gang_state(target)
+        return replace(result, state=state, message=message)
+    unit, notes = snapshot.cluster.unit_of(pending[0]), list(_adopt(snapshot, pending))
+    with Trial(snapshot.cluster) as trial:
+        holds = [hold for hold in snapshot.planner.try_out(unit, trial) if set(hold.pods) & set(pending)]
+        nodes = sorted({each.node.name for each in trial.placements if each.pod in pending})
+    if holds:
+        return _waiting(snapshot, unit, holds[0], replace(result, notes=notes))
+    if not notes:
+        condition = pending[0].condition
+        notes += [f"the scheduler last said: {condition.message}"] if condition and condition.message else []
+        notes.append(
+            "if it stays Pending, run 'kubectl numafit doctor', and pass the scheduler's --config if it has one"
+        )
+    return replace(result, state="fits", message=f"it fits now, on {some_of(nodes, 5)}", notes=notes)
+
+
+def _find(snapshot: Snapshot, kind: str, namespace: str, name: str) -> Unit:
+    cluster, key = snapshot.cluster, f"{namespace}/{name}"
+    if kind != "PodGroup" and key in cluster.pods:
+        return cluster.pods[key]
+    if kind != "Pod" and key in cluster.gangs:
+        return cluster.gangs[key]
+    if kind == "PodGroup":
+        snapshot.require(POD_GROUPS_PATH)
+    elsewhere = sorted({key.partition("/")[0] for key in (*cluster.pods, *cluster.gangs) if key.endswith(f"/{name}")})
+    hint = f"; try -n {some_of(elsewhere, 3)}" if elsewhere and namespace not in elsewhere else ""
+    raise SetupError(f'there is no {kind or "pod or PodGroup"} "{name}" in the namespace {namespace}{hint}')
+
+
+def _adopt(snapshot: Snapshot, pods: Sequence[PodInfo]) -> Iterator[str]:
+    placers, default = snapshot.planner.placers, snapshot.default_scheduler
+    for name in sorted({pod.spec.scheduler_name for pod in pods} - placers.keys()):
+        placers[name] = placers[default]
+        yield f'its schedulerName is "{name}", not {default}; this is what {default} would do with it'
+
+
+def _waiting(snapshot: Snapshot, unit: Unit, hold: Hold, result: Explanation) -> Explanation:
+    remedies = Remedies(snapshot, unit, hold).smallest_first()
+    _, preemption = snapshot.claimer.pursue(unit, Plan((), [hold]))
+    return replace(
+        result,
+        message=hold.message,
+        reason=hold.why,
+        causes=causes_of(hold, snapshot.cluster),
+        only_zones=any(map(_is_blocked_by_zones, hold.diagnoses[:1])),
+        preempts=sorted(victim.key for victim in preemption.victims) if preemption else (),
+        remedies=remedies,
+    )
+
+
+def _is_blocked_by_zones(diagnosis: Diagnosis) -> bool:
+    """A node without a report must not hide what is known of the others."""
+    known = tuple(each for each in diagnosis.rejections if each.objection.why is not Why.EVIDENCE)
+    return replace(diagnosis, rejections=known).blocked_by_zones
+
+
+def _pod_state(snapshot: Snapshot, pod: PodInfo) -> tuple[State, str]:
+    if pod.refused:
+        chosen = "numafit chose that node" if pod.placement else "numafit did not choose that node"
+        return "refused", f"the kubelet of {pod.node} refused it with {pod.reason}, which is final; {chosen}"
+    if pod.finished or pod.terminating:
+        return "ended", f"its phase is {pod.phase}" if pod.finished else "it is being deleted"
+    if not pod.node:
+        return "waiting", "it has scheduling gates, and no scheduler looks at it until they are removed"
+    ledger = snapshot.cluster.nodes[pod.node].ledger
+    held = ledger.report.pods.get(pod.kubelet_uid) if ledger.report else None
+    zones = ledger.report.state.machine.ids(held.zones(ledger.report.state.machine)) if ledger.report and held else []
+    return "bound", f"it is on {pod.node}{f', zone {zones_text(zones)}' if zones else ''}, and its phase is {pod.phase}"
+
+
+def _gang_state(gang: Gang) -> tuple[State, str]:
+    placed, gated = gang.placed(), sum(pod.unplaced for pod in gang.members)
+    if len(placed) + gang.succeeded() >= gang.quorum and placed:
+        return "bound", f"it has {counted(len(placed), 'member')} on {some_of(sorted({p.node for p in placed}), 5)}"
+    if gang.members and not (placed or gated):
+        return "ended", "all its members have ended"
+    message = f"it has {len(placed)} of the {gang.quorum} members that it needs"
+    return "waiting", message + (f", and {gated} more behind scheduling gates" if gated else "")
+
+
+def draw(result: Explanation, wide: bool) -> Iterator[RenderableType]:
+    title = plain(f"{result.kind} {result.namespace}/{result.name}", STRONG)
+    if result.state == "waiting":
+        lead = lead_of(result.message) if result.causes else result.message
+        yield title + plain(" waits", POOR) + plain(f": {lead or 'no node fits'}")
+    else:
+        yield title + plain(": ") + plain(result.message, BAD if result.state == "refused" else GOOD)
+    if result.causes:
+        yield Text()
+        yield from draw_causes(result.causes, wide)
+    remarks = [_ONLY_ZONES] * result.only_zones + [_FOR_EVIDENCE] * (result.reason == Why.EVIDENCE)
+    remarks += [f"The scheduler would preempt {some_of(result.preempts, 5)} for it."] * bool(result.preempts)
+    for remark in remarks:
+        yield from (Text(), plain(remark))
+    if result.remedies:
+        yield from (Text(), plain("Any one of these would let it run, smallest first:", STRONG))
+        for remedy in result.remedies:
+            yield indented(plain(remedy.change) + plain(f" -> {some_of(remedy.nodes, 3)}", QUIET))
+    elif result.causes and result.reason == Why.NO_ROOM:
+        yield from (Text(), plain("No single change to its requests or constraints would let it run."))
+    yield from [Text()] * bool(result.notes)
+    yield from (plain(f"Note: {note}") for note in result.notes)

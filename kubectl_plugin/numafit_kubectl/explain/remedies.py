@@ -1,0 +1,218 @@
+"""Changes that would let a waiting unit run. Each is offered only once the planner has placed the unit with it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from typing import Literal
+
+from msgspec.structs import replace
+
+from numafit.demand import demand_of
+from numafit.kube.objects import Container, PodSpec, Resources
+from numafit.quantity import parse_milli, parse_whole
+from numafit.resources import CPU, format_amount, is_memory
+from numafit_kubectl.snapshot import Snapshot
+from numafit_kubectl.terminal import Result, counted, some_of
+from numafit_scheduler.plan.placer import Placer
+from numafit_scheduler.plan.planner import Hold, Planner
+from numafit_scheduler.plan.vacancy import VacancySearch
+from numafit_scheduler.plan.victims import Ending
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.rules.rule import Rule, Why
+from numafit_scheduler.state.events import Unit
+from numafit_scheduler.state.gang import Gang
+from numafit_scheduler.state.trial import Trial
+
+MAX_STEPS = 64  # amounts that are tried one by one; beyond that, by bisection
+MAX_CUTS = 3
+
+_MIB = 1 << 20
+_ADVICE = {
+    "NodeUnschedulable": "Uncordon {nodes}",
+    "TaintToleration": "Tolerate the taints of {nodes}",
+    "NodeAffinity": "Let the node selector and affinity match {nodes}",
+    "NodePorts": "Use another host port",
+    "InterPodAffinity": "Relax the pod affinity or anti-affinity",
+    "PodTopologySpread": "Relax the topology spread constraints",
+}
+
+_Edit = Callable[[Container], Container]
+
+
+class Remedy(Result, frozen=True):
+    kind: Literal["request", "constraint", "gang", "room"]
+    change: str
+    nodes: list[str]  # where it would then go
+
+
+class Remedies:
+    """For a gang, a change of requests is made to every member that has the resources of the one that did not fit."""
+
+    def __init__(self, snapshot: Snapshot, unit: Unit, hold: Hold) -> None:
+        self._planner, self._cluster, self._unit, self._hold = snapshot.planner, snapshot.cluster, unit, hold
+        self._pod = hold.diagnoses[0].pod if hold.diagnoses else hold.pods[0]
+        self._alike = [pod for pod in hold.pods if pod.demand == self._pod.demand]
+
+    def smallest_first(self) -> list[Remedy]:
+        if self._hold.why not in (Why.NO_ROOM, Why.EVIDENCE):
+            return []
+        # While evidence is awaited, a pod that asks for less is no answer: it may fit as it is.
+        cuts = [] if self._is_only_waiting() else sorted(self._cuts(), key=lambda cut: cut[0])[:MAX_CUTS]
+        return [*(remedy for _, remedy in cuts), *self._waivers(), *self._fewer_members(), *self._departures()]
+
+    def _is_only_waiting(self) -> bool:
+        return all(r.objection.why is Why.EVIDENCE for d in self._hold.diagnoses[:1] for r in d.rejections)
+
+    def _nodes(self, planner: Planner | None = None) -> list[str]:
+        """Where the pods that were held go now. Empty if they are still held."""
+        with Trial(self._cluster) as trial:
+            (planner or self._planner).try_out(self._unit, trial)
+            return sorted({each.node.name for each in trial.placements if each.pod in self._hold.pods})
+
+    # Asking for less
+
+    def _cuts(self) -> Iterator[tuple[float, Remedy]]:
+        """Each with the share of the request that it gives up."""
+        spec, found = self._pod.spec, False
+        whose = f", in each of {len(self._alike)} members" if len(self._alike) > 1 else ""
+        for share, change, nodes in (*self._unpinned_inits(spec), *self._single_cuts(spec)):
+            found = True
+            yield share, Remedy("request", change + whose, nodes)
+        if not found and (cut := self._largest(99, lambda percent: lambda c: _scaled(c, percent))):
+            sizes = (f'{_asked_text(_scaled(c, cut[0]))} in "{c.name}"' for c in spec.init_containers + spec.containers)
+            yield 1 - cut[0] / 100, Remedy("request", f"Ask for {'; '.join(sizes)}{whose}", cut[1])
+
+    def _unpinned_inits(self, spec: PodSpec) -> Iterator[tuple[float, str, list[str]]]:
+        """Short of a whole CPU an init container gets none of its own, and so ties no later container to a zone."""
+        pinned = {request.name for request in self._pod.demand.containers if request.cpus}
+        inits = [c.name for c in spec.init_containers if c.name in pinned and c.restart_policy != "Always"]
+        if inits and (nodes := self._nodes_with(lambda c: _asking(c, CPU, "999m") if c.name in inits else c)):
+            names = " and ".join(f'"{name}"' for name in inits)
+            yield 0, f"Ask for 999m cpu in the init container {names}, so that it takes no CPU of its own", nodes
+
+    def _single_cuts(self, spec: PodSpec) -> Iterator[tuple[float, str, list[str]]]:
+        for container in spec.init_containers + spec.containers:
+            for resource, steps in _steps(container).items():
+
+                def edit(step: int, name: str = container.name, resource: str = resource) -> _Edit:
+                    return lambda c: _asking(c, resource, step * _step(resource, c)) if c.name == name else c
+
+                if cut := self._largest(steps - 1, edit):
+                    less, more = (format_amount(resource, n * _step(resource, container)) for n in (cut[0], steps))
+                    wanted = counted(cut[0], "CPU") if resource == CPU else f"{less} {resource}"
+                    yield 1 - cut[0] / steps, f'Ask for {wanted} instead of {more} in "{container.name}"', cut[1]
+
+    def _largest(self, most: int, edit: Callable[[int], _Edit]) -> tuple[int, list[str]] | None:
+        """Less is not always likelier to fit, as where only whole cores are given, so a short range is walked."""
+        if most > MAX_STEPS:
+            low, high = 0, most + 1
+            while high - low > 1:
+                middle = (low + high) // 2
+                fits = any(self._nodes_with(edit(step)) for step in (middle, middle + 1) if step < high)
+                low, high = (middle, high) if fits else (low, middle)
+            steps = range(min(most, low + 1), max(0, low - 1), -1)
+        else:
+            steps = range(most, 0, -1)
+        return next(((step, nodes) for step in steps if (nodes := self._nodes_with(edit(step)))), None)
+
+    def _nodes_with(self, edit: _Edit) -> list[str]:
+        before = [(pod, pod.spec, pod.demand) for pod in self._alike]
+        try:
+            for pod, spec, _ in before:
+                inits, apps = (tuple(map(edit, each)) for each in (spec.init_containers, spec.containers))
+                pod.spec = replace(spec, init_containers=inits, containers=apps)
+                pod.demand = demand_of(pod.spec)
+            return self._nodes()
+        finally:
+            for pod, spec, demand in before:
+                pod.spec, pod.demand = spec, demand
+
+    # Changing something else
+
+    def _waivers(self) -> Iterator[Remedy]:
+        rejections = [rejection for diagnosis in self._hold.diagnoses[:1] for rejection in diagnosis.rejections]
+        for rule in dict.fromkeys(rejection.rule for rejection in rejections if rejection.rule.name in _ADVICE):
+            planner = copy(self._planner)
+            planner.placers = {name: _without(placer, rule) for name, placer in planner.placers.items()}
+            if nodes := self._nodes(planner):
+                objected = [
+                    (rejection.objection.cause, name)
+                    for rejection in rejections
+                    for name in nodes
+                    if rejection.rule is rule and rejection.slots >> self._cluster.nodes[name].slot & 1
+                ]
+                causes, names = (list(dict.fromkeys(each[part] for each in objected)) for part in (0, 1))
+                advice = _ADVICE[rule.name].format(nodes=some_of(names or nodes, 3))
+                yield Remedy("constraint", f"{advice} ({'; '.join(causes)})" if causes else advice, nodes)
+
+    def _fewer_members(self) -> Iterator[Remedy]:
+        gang = self._unit
+        if not (isinstance(gang, Gang) and (group := gang.group) and self._hold.missing):
+            return
+        fewer = gang.quorum - self._hold.missing
+        if self._hold.lacks_totals:
+            spec, change = replace(group.spec, min_resources={}), "Lower minResources to what the members ask for"
+        else:
+            spec, change = replace(group.spec, min_member=fewer), f"Lower minMember from {gang.quorum} to {fewer}"
+        gang.group = replace(group, spec=spec)
+        try:
+            nodes = self._nodes()
+        finally:
+            gang.group = group
+        if nodes:
+            yield Remedy("gang", change, nodes)
+
+    def _departures(self) -> Iterator[Remedy]:
+        unit, pods = self._unit, self._hold.pods
+        is_quorum = isinstance(unit, Gang) and self._hold.missing
+        need = min(unit.quorum - len(unit.placed()), len(pods)) if isinstance(unit, Gang) and is_quorum else 1
+        vacancy = VacancySearch(self._planner).find(pods if is_quorum else pods[:1], need, Ending())
+        if vacancy and not self._hold.lacks_totals:
+            nodes, names = sorted(node.name for node in vacancy.seats), _keys(vacancy.victims)
+            change = f"End or move {some_of(names, 5)}" if names else "Wait for the pods that are starting or leaving"
+            yield Remedy("room", change, nodes)
+
+
+def _keys(pods: Sequence[PodInfo]) -> list[str]:
+    return sorted(pod.key for pod in pods)
+
+
+def _without(placer: Placer, waived: Rule) -> Placer:
+    lenient = copy(placer)
+    lenient.filters = [rule for rule in placer.filters if rule.name != waived.name]
+    lenient.confirmers = [rule for rule in placer.confirmers if rule.name != waived.name]
+    return lenient
+
+
+def _step(resource: str, container: Container) -> int:
+    """Sizes are cut to round figures: whole GiB, or MiB for a small request, and whole huge pages."""
+    if not is_memory(resource):
+        return 1
+    asked = parse_whole((container.resources.limits | container.resources.requests)[resource])
+    page = parse_whole(resource.partition("-")[2] or 1)
+    return max(page, _MIB << 10 if asked >= 4096 * _MIB else _MIB)
+
+
+def _steps(container: Container) -> dict[str, int]:
+    asked = container.resources.limits | container.resources.requests
+    return {r: -(-parse_milli(quantity) // (1000 * _step(r, container))) for r, quantity in asked.items()}
+
+
+def _asking(container: Container, resource: str, quantity: int | str) -> Container:
+    """A limit that equalled the request still does, so that the pod keeps its QoS class."""
+    limits, requests = container.resources.limits, container.resources.limits | container.resources.requests
+    if resource in limits and parse_milli(limits[resource]) == parse_milli(requests[resource]):
+        limits = limits | {resource: quantity}
+    return replace(container, resources=Resources(requests | {resource: quantity}, limits))
+
+
+def _scaled(container: Container, percent: int) -> Container:
+    scaled = container
+    for resource, steps in _steps(container).items():
+        if steps > 1:
+            scaled = _asking(scaled, resource, max(1, steps * percent // 100) * _step(resource, container))
+    return scaled
+
+
+def _asked_text(container: Container) -> str:
+    asked = container.resources.limits | container.resources.requests
+    return ", ".join(f"{format_amount(r, q) if isinstance(q, int) else q} {r}" for r, q in asked.items()) or "nothing"

@@ -1,0 +1,1 @@
+"""Kubernetes objects in files: manifests to simulate, and dumps of a cluster."""

@@ -1,0 +1,1 @@
+"""`simulate`: where the pods of some manifests would land, and how many would fit."""

@@ -1,0 +1,165 @@
+"""What the API server adds to a new pod or claim, and what it refuses, as far as that bears on scheduling."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from numafit.kube.objects import Fields, Object
+from numafit.quantity import Quantity, parse_milli
+from numafit.resources import CPU, MEMORY, is_extended, is_memory
+from numafit_scheduler.state.index import Feed
+
+Json = dict[str, Any]
+
+_SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+_TOLERATED_A_WHILE = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+
+
+class PriorityClass(Object, frozen=True):
+    value: int = 0
+    global_default: bool = False
+    preemption_policy: str = "PreemptLowerPriority"
+
+
+class _Overhead(Fields, frozen=True):
+    pod_fixed: dict[str, Quantity] = {}
+
+
+class _Scheduling(Fields, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Json, ...] = ()
+
+
+class RuntimeClass(Object, frozen=True):
+    overhead: _Overhead = _Overhead()
+    scheduling: _Scheduling = _Scheduling()
+
+
+class _Limit(Fields, frozen=True):
+    type: str = ""
+    min: dict[str, Quantity] = {}
+    max: dict[str, Quantity] = {}
+    default: dict[str, Quantity] = {}
+    default_request: dict[str, Quantity] = {}
+
+
+class _Limits(Fields, frozen=True):
+    limits: tuple[_Limit, ...] = ()
+
+
+class LimitRange(Object, frozen=True):
+    spec: _Limits = _Limits()
+
+
+class Defaults:
+    """Its methods raise ValueError where the API server would refuse."""
+
+    def __init__(self) -> None:
+        self._priorities = {name: PriorityClass(value=value) for name, value in _SYSTEM_PRIORITIES.items()}
+        self._runtimes: dict[str, RuntimeClass] = {}
+        self._ranges: dict[str, LimitRange] = {}
+        self._storage: dict[str, Object] = {}
+
+    def feeds(self) -> Iterator[Feed]:
+        yield _kept("/apis/scheduling.k8s.io/v1/priorityclasses", PriorityClass, self._priorities)
+        yield _kept("/apis/node.k8s.io/v1/runtimeclasses", RuntimeClass, self._runtimes)
+        yield _kept("/api/v1/limitranges", LimitRange, self._ranges)
+        yield _kept("/apis/storage.k8s.io/v1/storageclasses", Object, self._storage)
+
+    def complete_pod(self, metadata: Json, spec: Json) -> None:
+        if not spec.get("containers"):
+            raise ValueError("the pod has no containers")
+        for container in spec.get("initContainers", []) + spec["containers"]:
+            self._complete_resources(metadata["namespace"], container)
+            for port in container.get("ports", []) if spec.get("hostNetwork") else ():
+                port["hostPort"] = port.get("hostPort") or port.get("containerPort", 0)
+        tolerations = spec.setdefault("tolerations", [])
+        for key in _TOLERATED_A_WHILE:
+            if not any(t.get("key", "") in ("", key) and t.get("effect", "") in ("", "NoExecute") for t in tolerations):
+                tolerations.append({"key": key, "operator": "Exists", "effect": "NoExecute"})
+        self._set_priority(spec)
+        self._set_runtime(spec)
+        for term in _affinity_terms(spec):
+            _merge_label_keys(term, metadata.get("labels", {}))
+
+    def complete_claim(self, spec: Json) -> None:
+        defaults = [c.metadata for c in self._storage.values() if c.metadata.annotations.get(_DEFAULT_CLASS) == "true"]
+        if defaults:
+            spec.setdefault("storageClassName", max(defaults, key=lambda each: each.creation_timestamp).name)
+
+    def _complete_resources(self, namespace: str, container: Json) -> None:
+        """A request defaults to the container's own limit first, and only then to the namespace's default."""
+        given = container.get("resources", {})
+        limits = given.get("limits", {})
+        requests = limits | given.get("requests", {})
+        ranges = (each.spec.limits for each in self._ranges.values() if each.metadata.namespace == namespace)
+        bounds = [limit for limits_of_range in ranges for limit in limits_of_range if limit.type == "Container"]
+        for bound in bounds:
+            limits = bound.max | bound.default | limits
+            requests = bound.min | bound.max | bound.default | bound.default_request | requests
+        container["resources"] = {"limits": limits, "requests": requests}
+        try:
+            _check_resources(requests, limits, bounds)
+        except ValueError as error:
+            raise ValueError(f'in the container "{container.get("name", "")}", {error}') from None
+
+    def _set_priority(self, spec: Json) -> None:
+        name = spec.get("priorityClassName", "")
+        if name and name not in self._priorities and "priority" not in spec:
+            raise ValueError(f'the PriorityClass "{name}" is not known: add it to the input')
+        defaults = (each for each in self._priorities.values() if each.global_default)
+        if found := self._priorities.get(name) if name else min(defaults, key=lambda each: each.value, default=None):
+            spec["priority"] = found.value
+            spec.setdefault("preemptionPolicy", found.preemption_policy)
+
+    def _set_runtime(self, spec: Json) -> None:
+        if name := spec.get("runtimeClassName"):
+            if (runtime := self._runtimes.get(name)) is None:
+                raise ValueError(f'the RuntimeClass "{name}" is not known: add it to the input')
+            spec["overhead"] = runtime.overhead.pod_fixed
+            spec["nodeSelector"] = spec.get("nodeSelector", {}) | runtime.scheduling.node_selector
+            spec["tolerations"] += runtime.scheduling.tolerations
+
+
+def _kept(path: str, kind: type[Object], objects: dict[str, Any]) -> Feed:
+    return Feed(path, kind, lambda each: objects.update({each.metadata.key: each}), objects.__delitem__)
+
+
+def _check_resources(requests: Json, limits: Json, bounds: list[_Limit]) -> None:
+    for resource, quantity in requests.items():
+        amount, limit = parse_milli(quantity), parse_milli(limits[resource]) if resource in limits else None
+        if not ("/" in resource or is_memory(resource) or resource in (CPU, "ephemeral-storage")):
+            raise ValueError(f"{resource} is not a resource: a device has a name such as example.com/{resource}")
+        if amount < 0:
+            raise ValueError(f"the request for {resource} is negative")
+        if limit is not None and amount > limit:
+            raise ValueError(f"the request for {resource} is above its limit")
+        if amount != limit and (is_extended(resource) or (is_memory(resource) and resource != MEMORY)):
+            raise ValueError(f"{resource} needs a limit that equals the request")
+        if is_extended(resource) and amount % 1000:
+            raise ValueError(f"{resource} must be a whole number")
+        for bound in bounds:
+            if amount < parse_milli(bound.min.get(resource, 0)):
+                raise ValueError(
+                    f"{resource} is below the minimum of the namespace's LimitRange, {bound.min[resource]}"
+                )
+            if resource in bound.max and (limit or 0) > parse_milli(bound.max[resource]):
+                raise ValueError(
+                    f"{resource} is above the maximum of the namespace's LimitRange, {bound.max[resource]}"
+                )
+
+
+def _affinity_terms(spec: Json) -> Iterator[Json]:
+    for kind in ("podAffinity", "podAntiAffinity"):
+        terms = spec.get("affinity", {}).get(kind, {})
+        yield from terms.get("requiredDuringSchedulingIgnoredDuringExecution", [])
+        for weighted in terms.get("preferredDuringSchedulingIgnoredDuringExecution", []):
+            yield weighted.get("podAffinityTerm", {})
+
+
+def _merge_label_keys(term: Json, labels: Json) -> None:
+    for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")):
+        for key in term.get(field, []):
+            if key in labels and "labelSelector" in term:
+                expression = {"key": key, "operator": operator, "values": [labels[key]]}
+                term["labelSelector"].setdefault("matchExpressions", []).append(expression)

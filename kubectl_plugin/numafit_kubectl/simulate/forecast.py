@@ -1,0 +1,133 @@
+"""The result of `simulate`, and its text."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from numafit_kubectl.causes import Cause, causes_of, draw_causes, lead_of
+from numafit_kubectl.simulate.rehearsal import Rehearsal
+from numafit_kubectl.simulate.submission import Submission
+from numafit_kubectl.simulate.workloads import Workload
+from numafit_kubectl.snapshot import Snapshot
+from numafit_kubectl.terminal import (
+    BAD,
+    GOOD,
+    POOR,
+    STRONG,
+    Result,
+    counted,
+    indented,
+    plain,
+    some_of,
+    table,
+    zones_text,
+)
+from numafit_scheduler.pod import PodInfo
+
+PLACES_NAMED = 6
+
+
+class Landing(Result, frozen=True):
+    pod: str
+    node: str
+    zones: Sequence[int]
+
+
+class Shortfall(Result, frozen=True):
+    pods: list[str]
+    reason: str
+    message: str
+    causes: list[Cause]
+
+
+class Outcome(Result, frozen=True):
+    kind: str
+    namespace: str
+    name: str
+    pods: int
+    fit: int
+    placed: list[Landing]
+    waiting: list[Shortfall]
+    preempts: list[str]
+
+
+class Forecast(Result, frozen=True):
+    pods: int
+    fit: int
+    workloads: list[Outcome]
+    notes: list[str]
+    warnings: list[str]
+
+
+def forecast(snapshot: Snapshot, submission: Submission) -> Forecast:
+    rehearsal = Rehearsal(snapshot)
+    rehearsal.run()
+    outcomes = [_outcome(snapshot, rehearsal, *each) for each in submission.workloads]
+    notes = submission.notes + list(_notes(submission, rehearsal))
+    return Forecast(sum(o.pods for o in outcomes), sum(o.fit for o in outcomes), outcomes, notes, snapshot.warnings())
+
+
+def _outcome(snapshot: Snapshot, rehearsal: Rehearsal, workload: Workload, pods: list[PodInfo]) -> Outcome:
+    placed = [Landing(pod.name, pod.node, rehearsal.zones[pod]) for pod in pods if pod in rehearsal.zones]
+    waiting: dict[str, Shortfall] = {}
+    for pod in pods:
+        if hold := rehearsal.holds.get(pod):
+            if hold.message not in waiting:
+                waiting[hold.message] = Shortfall([], hold.why, hold.message, causes_of(hold, snapshot.cluster))
+            waiting[hold.message].pods.append(pod.name)
+    units = set(map(snapshot.cluster.unit_of, pods))
+    victims = sorted(victim.key for victim, unit in rehearsal.victims.items() if unit in units)
+    names = (workload.kind, workload.metadata["namespace"], workload.source.name)
+    return Outcome(*names, len(pods), len(placed), placed, list(waiting.values()), victims)
+
+
+def _notes(submission: Submission, rehearsal: Rehearsal) -> Iterator[str]:
+    for workload, pods in submission.workloads:
+        if pods and not pods[0].demand.may_be_zoned:
+            yield f'{workload.kind} "{workload.source.name}" gets no zone: it is not Guaranteed and has no device'
+    submitted = {pod for _, pods in submission.workloads for pod in pods}
+    if others := [pod.key for pod in rehearsal.zones if pod not in submitted]:
+        yield f"room also goes to pods that are waiting already: {some_of(others, 3)}"
+
+
+def draw(result: Forecast, wide: bool) -> Iterator[RenderableType]:
+    if wide:
+        rows = (
+            [plain(_title(o)), plain(each.pod), plain(each.node), plain(zones_text(each.zones))]
+            for o in result.workloads
+            for each in o.placed
+        )
+        yield table(["WORKLOAD", "POD", "NODE", "ZONE"], rows)
+    else:
+        rows = ([plain(_title(o)), _score(o.fit, o.pods, f"{o.fit}/{o.pods}"), _places(o)] for o in result.workloads)
+        yield table(["WORKLOAD", "FIT", "WHERE"], rows)
+    for outcome in result.workloads:
+        if outcome.preempts:
+            names = some_of(outcome.preempts, len(outcome.preempts) if wide else PLACES_NAMED)
+            yield from (Text(), plain(f"{_title(outcome)} would preempt {names}", POOR))
+        for shortfall in outcome.waiting:
+            yield from (Text(), plain(f"{_title(outcome)}: {counted(len(shortfall.pods), 'pod')} would wait", STRONG))
+            if lead := lead_of(shortfall.message):
+                yield indented(plain(lead[0].upper() + lead[1:]))
+            yield from draw_causes(shortfall.causes, wide)
+    yield Text()
+    yield from (plain(f"Note: {note}") for note in result.notes)
+    yield _score(result.fit, result.pods, f"{result.fit:,} of {counted(result.pods, 'pod')} would fit.")
+
+
+def _title(outcome: Outcome) -> str:
+    return f"{outcome.kind.lower()}/{outcome.name}"
+
+
+def _score(fit: int, pods: int, text: str) -> Text:
+    return plain(text, GOOD if fit == pods else POOR if fit else BAD)
+
+
+def _places(outcome: Outcome) -> Text:
+    counts = Counter(
+        f"{each.node} zone {zones_text(each.zones)}" if each.zones else each.node for each in outcome.placed
+    )
+    places = [place if count == 1 else f"{place} (x{count})" for place, count in sorted(counts.items())]
+    return plain(some_of(places, PLACES_NAMED) or "-")

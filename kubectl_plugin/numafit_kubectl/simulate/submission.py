@@ -1,0 +1,166 @@
+"""Puts the objects of the input into a snapshot, as the API server and the controllers would create them."""
+
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from numafit.errors import SetupError
+from numafit.kube.objects import PODS_PATH, NodeSelector, NodeSelectorTerm, Object, Pod, PodSpec, Requirement
+from numafit_kubectl.saved.files import Saved
+from numafit_kubectl.simulate.defaults import Defaults, Json
+from numafit_kubectl.simulate.workloads import CONTROLLERS, Workload, read_workload, tolerate_as_daemon
+from numafit_kubectl.snapshot import Snapshot
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.rules.node_affinity import selected_nodes
+from numafit_scheduler.rules.taints import NodeTaints
+from numafit_scheduler.state.columns import slots_of
+from numafit_scheduler.state.index import Feed
+from numafit_scheduler.state.node_labels import NodeLabels
+
+MAX_PODS = 150_000  # as many as Kubernetes supports in a cluster
+
+_CLAIMS_PATH = "/api/v1/persistentvolumeclaims"
+_NAMESPACED = (
+    "PodGroup",
+    "PodDisruptionBudget",
+    "PersistentVolumeClaim",
+    "LimitRange",
+    "CSIStorageCapacity",
+    "Service",
+)
+
+
+class Submission:
+    """Make it before the snapshot is filled, since it needs collections of its own."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._cluster, self._defaults = snapshot, snapshot.cluster, Defaults()
+        self._labels, self._taints = self._cluster.index(NodeLabels), self._cluster.index(NodeTaints)
+        self._claims: set[str] = set()
+        self._serial = count()
+        self.workloads: list[tuple[Workload, list[PodInfo]]] = []
+        self.notes: list[str] = []
+        snapshot.add(self._defaults.feeds())
+        snapshot.add([Feed(_CLAIMS_PATH, Object, lambda c: self._claims.add(c.metadata.key), self._claims.discard)])
+
+    def submit(self, objects: Sequence[Saved], namespace: str, replicas: int | None) -> None:
+        workloads = [read_workload(saved, namespace) for saved in objects if (saved.group, saved.kind) in CONTROLLERS]
+        others = [saved for saved in objects if (saved.group, saved.kind) not in CONTROLLERS]
+        others.sort(key=lambda saved: saved.kind == "PersistentVolumeClaim")  # after the classes that they default to
+        skipped = Counter(saved.kind for saved in others if not self._put_other(saved, namespace))
+        kinds = ", ".join(f"{number} {kind}" for kind, number in skipped.items())
+        if not workloads:
+            known = ", ".join(kind for _, kind in CONTROLLERS)
+            raise SetupError(f"the input has {f'only {kinds}' if kinds else 'no objects'}; expected one of {known}")
+        if skipped:
+            self.notes.append(f"left out, since simulate makes no pods from them: {kinds}")
+        for workload in workloads:
+            workload.count = workload.count if replicas is None else replicas
+        if (total := sum(workload.count for workload in workloads)) > MAX_PODS:
+            raise SetupError(f"the input makes {total:,} pods, and the limit is {MAX_PODS:,}")
+        for workload in workloads:
+            try:
+                self.workloads.append((workload, self._put_pods(workload)))
+            except (ValueError, msgspec.ValidationError) as error:
+                raise workload.source.fault(error) from None
+
+    def _put_other(self, saved: Saved, namespace: str) -> bool:
+        feeds = [feed for feed in self._snapshot.feeds if feed.path != PODS_PATH and saved.belongs_in(feed.path)]
+        if feeds:
+            metadata, fields = saved.decode(Object).metadata, saved.decode(dict[str, Any])
+            own = {"namespace": (metadata.namespace or namespace) * (saved.kind in _NAMESPACED), **self._identity()}
+            fields["metadata"] = fields.get("metadata", {}) | own
+            if saved.kind == "Namespace":
+                fields["metadata"]["labels"] = metadata.labels | {"kubernetes.io/metadata.name": metadata.name}
+            try:
+                self._put(feeds[0].path, fields)
+            except (ValueError, msgspec.ValidationError) as error:
+                raise saved.fault(error) from None
+        return bool(feeds)
+
+    def _put(self, path: str, fields: Json) -> None:
+        if path == _CLAIMS_PATH:
+            if "{namespace}/{name}".format_map({"name": ""} | fields["metadata"]) in self._claims:
+                return  # the one in the cluster may be bound
+            fields["spec"] = msgspec.convert(fields.get("spec", {}), dict[str, Any])
+            self._defaults.complete_claim(fields["spec"])
+        for feed in self._snapshot.feeds:
+            if feed.path == path:
+                feed.put(msgspec.convert(fields, feed.kind))
+
+    def _put_pods(self, workload: Workload) -> list[PodInfo]:
+        model = self._model(workload)
+        if workload.kind == "DaemonSet":
+            specs = [_pinned(model.spec, name) for name in self._daemon_nodes(model.spec)]
+        else:
+            specs = [model.spec] * workload.count
+        pods, namespace, stem = [], model.metadata.namespace, workload.source.name.rstrip("-")
+        numbers = count()
+        for spec in specs:
+            name = stem if workload.kind == "Pod" and len(specs) == 1 else f"{stem}-{next(numbers)}"
+            while f"{namespace}/{name}" in self._cluster.pods:
+                name = f"{stem}-{next(numbers)}"
+            uid, created = self._identity().values()
+            metadata = replace(model.metadata, name=name, uid=uid, creation_timestamp=created)
+            pod = self._with_claims(workload, Pod(metadata, spec))
+            self._cluster.put_pod(pod)
+            pods.append(self._cluster.pods[metadata.key])
+        return pods
+
+    def _model(self, workload: Workload) -> Pod:
+        fields = {"metadata": workload.metadata, "spec": workload.spec}
+        msgspec.convert(fields, Pod)  # so that the defaults meet only fields of the right type
+        try:
+            self._defaults.complete_pod(workload.metadata, workload.spec)
+        except (TypeError, AttributeError):  # in one of the few that the scheduler does not read
+            raise ValueError("a field of the pod's spec has the wrong type") from None
+        if workload.kind == "DaemonSet":
+            tolerate_as_daemon(workload.spec)
+        pod = msgspec.convert(fields, Pod)
+        spec, name, default = pod.spec, f'{workload.kind} "{workload.source.name}"', self._snapshot.default_scheduler
+        if spec.node_name:
+            self.notes.append(f"{name} sets nodeName and so bypasses every scheduler; it is judged on that node alone")
+            spec = replace(_pinned(spec, spec.node_name), node_name="", scheduler_name=default)
+        if spec.scheduler_name not in self._snapshot.planner.placers:
+            self.notes.append(f'{name} is for "{spec.scheduler_name}"; it is placed as if schedulerName were {default}')
+            spec = replace(spec, scheduler_name=default)
+        if spec.scheduling_gates:
+            self.notes.append(f"{name} has scheduling gates; it is placed as if they were gone")
+        return replace(pod, spec=replace(spec, scheduling_gates=()))
+
+    def _with_claims(self, workload: Workload, pod: Pod) -> Pod:
+        """Makes the claims of its ephemeral volumes, and those that a StatefulSet gives it."""
+        name, namespace = pod.metadata.name, pod.metadata.namespace
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": pod.metadata.uid, "controller": True}
+        claims = {f"{volume}-{name}": spec for volume, spec in workload.claims.items()}
+        for volume in workload.spec.get("volumes", []):
+            if isinstance(template := volume.get("ephemeral", {}).get("volumeClaimTemplate"), dict):
+                claims[f"{name}-{volume.get('name', '')}"] = template.get("spec", {})
+        for claim, spec in claims.items():
+            metadata = {"name": claim, "namespace": namespace, "ownerReferences": [owner], **self._identity()}
+            self._put(_CLAIMS_PATH, {"metadata": metadata, "spec": spec})
+        if not workload.claims:
+            return pod
+        added = [{"name": v, "persistentVolumeClaim": {"claimName": f"{v}-{name}"}} for v in workload.claims]
+        kept = tuple(volume for volume in pod.spec.volumes if volume.name not in workload.claims)
+        return replace(pod, spec=replace(pod.spec, volumes=kept + msgspec.convert({"volumes": added}, PodSpec).volumes))
+
+    def _daemon_nodes(self, spec: PodSpec) -> list[str]:
+        selected, repelling = selected_nodes(self._labels, spec), self._taints.untolerated(spec.tolerations, soft=False)
+        nodes = self._cluster.present if selected is None else selected
+        return sorted(self._cluster.slots[s].name for s in slots_of(nodes) if repelling is None or not repelling[s])
+
+    def _identity(self) -> dict[str, str]:
+        """Younger than anything in the cluster, and in the order of the input."""
+        return {"uid": str(uuid.uuid4()), "creationTimestamp": f"9999-{next(self._serial):09}"}
+
+
+def _pinned(spec: PodSpec, node: str) -> PodSpec:
+    only = NodeSelector((NodeSelectorTerm(match_fields=(Requirement("metadata.name", "In", (node,)),)),))
+    affinity = replace(spec.affinity, node_affinity=replace(spec.affinity.node_affinity, required=only))
+    return replace(spec, affinity=affinity)
