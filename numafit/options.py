@@ -129,3 +129,6 @@ class ServiceOptions:
     log_level: str = option(
         "One of debug, info, warning and error.", one_of("debug", "info", "warning", "error"), "LEVEL", default="info"
     )
+    log_format: str = option(
+        "Either text, as key=value pairs, or json.", one_of("text", "json"), "FORMAT", default="text"
+    )

@@ -4,31 +4,28 @@ import asyncio
 import logging
 import signal
 import sys
-import time
 from collections.abc import Coroutine
 from typing import Any
 
 from numafit.errors import SetupError
+from numafit.logs import OneLine
 from numafit.text import printable
 
 
-class _OneLine(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
-        return f"{stamp}.{int(record.msecs):03}Z {record.levelname.lower()} {printable(record.message)}"
-
-
-def run_service(program: str, log_level: str, main: Coroutine[Any, Any, None]) -> int:
+def run_service(program: str, log_level: str, main: Coroutine[Any, Any, None], log_format: str = "text") -> int:
     """Runs `main` until it returns, or until SIGTERM or SIGINT cancels it. Returns the exit status."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine())
+    handler.setFormatter(OneLine(log_format))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     for package in ("numafit", program.replace("-", "_")):
         logging.getLogger(package).setLevel(log_level.upper())
     try:
         asyncio.run(_until_signalled(main))
     except SetupError as error:
-        print(f"{program}: {printable(str(error))}", file=sys.stderr)
+        if log_format == "json":
+            logging.getLogger(__name__).error("%s", error)
+        else:
+            print(f"{program}: {printable(str(error))}", file=sys.stderr)
         return 1
     return 0
 

@@ -4,7 +4,8 @@ metadata:
   name: numafit-scheduler
   namespace: numafit
 spec:
-  replicas: 1
+  # A leader and a warm standby.
+  replicas: 2
   template:
     spec:
       serviceAccountName: numafit-scheduler
@@ -14,6 +15,20 @@ spec:
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
         - {key: CriticalAddonsOnly, operator: Exists}
+      # Only a preference, so that both replicas run on a cluster of one node.
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {app.kubernetes.io/component: scheduler}
+            - weight: 50
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                labelSelector:
+                  matchLabels: {app.kubernetes.io/component: scheduler}
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -26,7 +41,6 @@ spec:
           image: numafit
           command: [numafit-scheduler]
           args:
-            # Even with one replica: a rolling update runs two for a moment.
             - --leader-elect
             - --listen=:8080
           env:

@@ -9,5 +9,6 @@ labels:
 resources:
   - rbac.yaml
   - deployment.yaml
+  - disruption-budget.yaml
 components:
   - ../image

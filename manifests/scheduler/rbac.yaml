@@ -23,6 +23,13 @@ rules:
   - apiGroups: [""]
     resources: [nodes, namespaces]
     verbs: [list, watch]
+  # patch binds the volume of a claim that waits for its first consumer, or names the node to provision it for.
+  - apiGroups: [""]
+    resources: [persistentvolumes, persistentvolumeclaims]
+    verbs: [list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csidrivers, csistoragecapacities, csinodes, volumeattachments]
+    verbs: [list, watch]
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [list, watch]

@@ -3,7 +3,8 @@
 import asyncio
 import socket
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from pathlib import Path
@@ -19,6 +20,15 @@ from numafit.kube.credentials import Credentials, load_credentials
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+# After these a write may or may not have taken effect.
+NO_VERDICT = (
+    0,
+    HTTPStatus.REQUEST_TIMEOUT,
+    HTTPStatus.BAD_GATEWAY,
+    HTTPStatus.SERVICE_UNAVAILABLE,
+    HTTPStatus.GATEWAY_TIMEOUT,
+)
 
 REQUEST_SECONDS = 30.0
 _TOKEN_SECONDS = 30.0
@@ -65,6 +75,7 @@ class Api:
         self.credentials: Credentials = load_credentials(kubeconfig, context)
         self._authorization: str | None = None
         self._authorized_until = 0.0
+        self.answers: Counter[tuple[str, int]] = Counter()  # by method and status, which is 0 for no answer
 
     async def __aenter__(self) -> "Api":
         self._session = aiohttp.ClientSession(
@@ -91,7 +102,7 @@ class Api:
         async with self._open(method, path, params, data, content_type, timeout) as response:
             return await response.read()
 
-    async def lines(self, path: str, params: Mapping[str, str], timeout: float) -> AsyncIterator[list[bytes]]:
+    async def lines(self, path: str, params: Mapping[str, str], timeout: float) -> AsyncGenerator[list[bytes], None]:
         """A streamed answer, in batches of whole lines. The first batch is empty and says that the stream is open."""
         async with self._open("GET", path, params, None, JSON, timeout) as response:
             yield []
@@ -130,6 +141,7 @@ class Api:
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=10),
             ) as response:
+                self.answers[method, response.status] += 1
                 if response.status == HTTPStatus.UNAUTHORIZED:
                     await self._reload_credentials(credentials)
                 if response.status >= HTTPStatus.MULTIPLE_CHOICES:
@@ -137,6 +149,7 @@ class Api:
                     raise ApiError.from_status(await response.read(), response.status, retry_after)
                 yield response
         except (aiohttp.ClientError, OSError) as error:
+            self.answers[method, 0] += 1
             raise ApiError(0, f"no answer from {credentials.server}: {str(error) or 'timed out'}") from None
 
     async def _reload_credentials(self, refused: Credentials) -> None:

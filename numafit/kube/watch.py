@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import aclosing
 from http import HTTPStatus
 from typing import Generic, Protocol, TypeVar
 
@@ -14,6 +15,7 @@ from numafit.kube.client import Api, ApiError
 from numafit.kube.objects import Fields, Metadata, Object
 
 PAGE_SIZE = 500
+CATCH_UP_SECONDS = 0.25  # for a resumed watch to deliver what it missed, or to say that it cannot
 
 log = logging.getLogger(__name__)
 
@@ -121,20 +123,30 @@ class Watch(Generic[T]):
         seconds = random.randint(240, 480)
         watch = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         params = self._params | watch | {"resourceVersion": self._version}
-        async for lines in self._api.lines(self._path, params, seconds + 30):
-            for event in map(_EVENT.decode, lines):
-                if event.type == "ERROR":
-                    raise ApiError.from_status(bytes(event.object))
-                if event.type in ("ADDED", "MODIFIED"):
-                    metadata = self._apply(event.object)
-                else:
-                    metadata = _OBJECT.decode(event.object).metadata
-                    if event.type == "DELETED":
-                        self._forget(metadata.key)
-                self._version = metadata.resource_version
-                self._backoff.reset()
-            self._set_problem("")
-            await asyncio.sleep(0)  # buffered data never blocks, and a flood must not starve the other tasks
+        caught_up = None
+        try:
+            async with aclosing(self._api.lines(self._path, params, seconds + 30)) as batches:
+                async for lines in batches:
+                    if self.problem and not caught_up:
+                        caught_up = asyncio.get_running_loop().call_later(CATCH_UP_SECONDS, self._set_problem, "")
+                    for event in map(_EVENT.decode, lines):
+                        self._take(event)
+                    await asyncio.sleep(0)  # buffered data never blocks, and a flood must not starve the other tasks
+        finally:
+            if caught_up:
+                caught_up.cancel()
+
+    def _take(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            raise ApiError.from_status(bytes(event.object))
+        if event.type in ("ADDED", "MODIFIED"):
+            metadata = self._apply(event.object)
+        else:
+            metadata = _OBJECT.decode(event.object).metadata
+            if event.type == "DELETED":
+                self._forget(metadata.key)
+        self._version = metadata.resource_version
+        self._backoff.reset()
 
     def _recover(self, error: Exception) -> float:
         status, retry_after = (error.status, error.retry_after) if isinstance(error, ApiError) else (None, 0)
@@ -145,7 +157,9 @@ class Watch(Generic[T]):
                 self._forget(key)
             self.served = False
             self._set_problem(f"the cluster does not serve {self.name}: apply the CRDs in manifests/crds")
-        elif status != HTTPStatus.GONE:
+        elif status == HTTPStatus.GONE:
+            self._set_problem(f"listing {self.name} again: the watch's history has gone", logging.INFO)
+        else:
             self._set_problem(f"cannot watch {self.name}: {error}")
         return max(retry_after, self._backoff.delay())
 
@@ -177,11 +191,14 @@ class Watch(Generic[T]):
 
     def _forget(self, key: str) -> None:
         if self._known.pop(key, None):
-            self._drop(key)
+            try:
+                self._drop(key)
+            except Exception:
+                log.exception("skipping the removal of %s %s", self.name, key)
 
-    def _set_problem(self, problem: str) -> None:
+    def _set_problem(self, problem: str, level: int = logging.WARNING) -> None:
         if problem != self.problem:
             self.problem = problem
             if problem:
-                log.warning("%s", problem)
+                log.log(level, "%s", problem)
             self._on_status()

@@ -13,18 +13,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from numafit.backoff import Backoff
-from numafit.kube.client import ApiError, object_path
+from numafit.kube.client import NO_VERDICT, ApiError, object_path
 from numafit.kube.objects import PODS_PATH, Pod
 from numafit_scheduler.ledger import Fit, Wait, judge
 from numafit_scheduler.plan.planner import Planner
 from numafit_scheduler.pod import PLACEMENT_ANNOTATION, PodInfo
 from numafit_scheduler.state.node import NodeInfo
 from numafit_scheduler.state.trial import Placement
-from numafit_scheduler.writer import NotLeader, Writer
+from numafit_scheduler.writer import Writer
 
 MAX_REQUESTS = 32
 MAX_BACKLOG = 128  # planning pauses beyond this, so that plans are fresh when they are sent
 TURN_SECONDS = 150  # how long a gang member waits for the evidence that clears it
+RESENDS = 4  # of a refused bind that keeps its room meanwhile: about 1.5 s in all
 
 log = logging.getLogger(__name__)
 
@@ -102,11 +103,9 @@ class Binder:
                 self._on_bound(pod, node)
             elif job.wanted:
                 self._cluster.withdraw(pod)
-        except NotLeader:
-            pass
         except Exception as error:
             if not isinstance(error, ApiError):
-                log.exception("the bind of %s failed", pod.key)
+                log.exception("the bind failed", extra={"pod": pod.key, "node": node.name})
             if job.wanted:
                 pod.failed_on = (*pod.failed_on, node.name)[-16:]
                 self._cluster.withdraw(pod)
@@ -142,28 +141,31 @@ class Binder:
             "metadata": {"name": pod.name, "uid": pod.uid, "annotations": {PLACEMENT_ANNOTATION: str(pod.placement)}},
             "target": {"kind": "Node", "name": node.name},
         }
-        backoff = Backoff(0.1, 5)
-        while pod.assumed:
+        backoff, unanswered, resends = Backoff(0.1, 5), False, RESENDS
+        while pod.assumed and pod.node == node.name:
             try:
                 await self._request("POST", f"{path}/binding", binding)
                 return
             except ApiError as error:
                 # Without an answer the bind may yet take effect. Sending it again is harmless, and settles that.
-                bound = None if error.status in _NO_VERDICT else await self._is_bound(path, pod, node)
+                unanswered |= error.status in NO_VERDICT
+                bound = None if error.status in NO_VERDICT else await self._is_bound(path, pod, node, unanswered)
                 if bound:
                     return
-                if bound is not None:
+                if bound is not None and not (_is_worth_resending(pod, error) and (resends := resends - 1) >= 0):
                     raise
-                log.warning("the bind of %s to %s has no known outcome yet: %s", pod.key, node.name, error)
+                log.warning("sending the bind again: %s", error, extra={"pod": pod.key, "node": node.name})
             await asyncio.sleep(backoff.delay())
         if pod.node != node.name or pod.terminating:
             raise ApiError(HTTPStatus.CONFLICT, "the pod has gone, or is bound elsewhere")
 
-    async def _is_bound(self, path: str, pod: PodInfo, node: NodeInfo) -> bool | None:
+    async def _is_bound(self, path: str, pod: PodInfo, node: NodeInfo, unanswered: bool) -> bool | None:
+        """None if there is no telling. An API server that is starting forbids everything for a moment."""
         try:
             found = msgspec.json.decode(await self._request("GET", path), type=Pod)
         except ApiError as error:
-            return False if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN) else None
+            forbidden = error.status == HTTPStatus.FORBIDDEN and not unanswered
+            return False if forbidden or error.status == HTTPStatus.NOT_FOUND else None
         return (found.metadata.uid, found.spec.node_name) == (pod.uid, node.name)
 
     async def _request(self, method: str, path: str, body: object = None) -> bytes:
@@ -184,10 +186,8 @@ class Binder:
             self._cluster.on_change()
 
 
-_NO_VERDICT = (
-    0,
-    HTTPStatus.REQUEST_TIMEOUT,
-    HTTPStatus.BAD_GATEWAY,
-    HTTPStatus.SERVICE_UNAVAILABLE,
-    HTTPStatus.GATEWAY_TIMEOUT,
-)
+def _is_worth_resending(pod: PodInfo, error: ApiError) -> bool:
+    """A gang must not lose a member's room to a hiccup. A 500 may be etcd's timeout, and that write can still land."""
+    if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+        return False
+    return bool(pod.group) or error.status == HTTPStatus.INTERNAL_SERVER_ERROR

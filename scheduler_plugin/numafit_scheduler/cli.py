@@ -19,7 +19,7 @@ PROGRAM = "numafit-scheduler"
 def main(argv: Sequence[str] | None = None) -> int:
     description = "Binds pods and gangs only where the kubelet will admit them, NUMA zone by NUMA zone."
     options = parse_options(SchedulerOptions, PROGRAM, description, argv)
-    return run_service(PROGRAM, options.log_level, _run(options))
+    return run_service(PROGRAM, options.log_level, _run(options), options.log_format)
 
 
 async def _run(options: SchedulerOptions) -> None:

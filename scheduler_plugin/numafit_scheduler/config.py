@@ -14,15 +14,13 @@ from numafit.errors import SetupError
 from numafit.options import duration
 from numafit_scheduler.rules import RULES
 from numafit_scheduler.rules.rule import Args
-from numafit_scheduler.rules.unsupported import Unsupported
 
 DEFAULT_NAME = "numafit"
-GANGS = "Coscheduling"
+GANGS, PREEMPTION = "Coscheduling", "DefaultPreemption"
 # Plugins of kube-scheduler that are no rule here. A file may name them.
 OTHER_PLUGINS = (
     *("PrioritySort", "SchedulingGates", "NodeName", "DefaultBinder", "ImageLocality", "DynamicResources"),
-    *("DefaultPreemption", "NodePorts", "InterPodAffinity", "PodTopologySpread", "NodeResourcesBalancedAllocation"),
-    *("VolumeBinding", "VolumeRestrictions", "VolumeZone", "NodeVolumeLimits"),
+    PREEMPTION,
 )
 
 T = TypeVar("T")
@@ -35,9 +33,12 @@ class GangArgs(Args, frozen=True):
     pod_group_backoff_seconds: int = 0
     pod_group_reject_percentage: int = 10
     manage_pod_group_status: bool = True
+    claim_after_seconds: int = 0  # the guard against starvation; 0 turns it off
+    claim_for_seconds: int = 900
 
     def __post_init__(self) -> None:
-        if min(self.permit_waiting_time_seconds, self.pod_group_backoff_seconds) < 0:
+        waits = (self.permit_waiting_time_seconds, self.pod_group_backoff_seconds)
+        if min(*waits, self.claim_after_seconds, self.claim_for_seconds) < 0:
             raise ValueError("a number of seconds cannot be negative")
         if not 0 <= self.pod_group_reject_percentage <= 100:
             raise ValueError("podGroupRejectPercentage must be from 0 to 100")
@@ -45,7 +46,7 @@ class GangArgs(Args, frozen=True):
 
 _ARGS_TYPES: dict[str, type[Args]] = {
     **dict.fromkeys(OTHER_PLUGINS, Args),
-    **{rule.name: rule.args_type for rule in RULES if rule is not Unsupported},
+    **{rule.name: rule.args_type for rule in RULES if rule.optional},
     GANGS: GangArgs,
 }
 _WEIGHTS = {rule.name: rule.weight for rule in RULES}
@@ -152,7 +153,7 @@ class Config(Struct, frozen=True):
 def read_config(path: Path | None, names: Sequence[str] = ()) -> Config:
     """`names` are served besides the file's profiles, with the settings of its first."""
     try:
-        file = _convert(_without_nulls(read_mapping(path)), _File) if path else None
+        file = _file(read_mapping(path)) if path else None
         profiles = [_profile(profile) for profile in file.profiles] if file else []
         if len({profile.name for profile in profiles}) < len(profiles):
             raise ValueError("two profiles have the same schedulerName")
@@ -167,16 +168,27 @@ def read_config(path: Path | None, names: Sequence[str] = ()) -> Config:
     return Config(config.profiles, file.leader_election, file.client_connection, backoff)
 
 
+def _file(fields: dict[str, Any]) -> _File:
+    if fields.get("kind") == "ConfigMap":
+        raise ValueError("it is a ConfigMap: mount it, and name the file that is under its data")
+    return _convert(_without_nulls(fields), _File)
+
+
 def _profile(given: _Profile) -> Profile:
     named = [p.name for plugins in given.plugins.values() for p in plugins.enabled + plugins.disabled if p.name != "*"]
     for name in [*named, *(config.name for config in given.plugin_config)]:
         if name not in _ARGS_TYPES:
             raise ValueError(f"unknown plugin {name[:80]!r}; numafit has {', '.join(sorted(_ARGS_TYPES))}")
+    configured = [config.name for config in given.plugin_config]
+    if twice := next((name for name in configured if configured.count(name) > 1), None):
+        raise ValueError(f"pluginConfig has {twice} twice")
     points, nothing = given.plugins, _PluginSet()
     everywhere = _apply(points.get("multiPoint", nothing), {name: _WEIGHTS.get(name, 0) for name in _ARGS_TYPES})
+    # Upstream's Coscheduling has no filter: it is its permit that holds a gang together.
+    gangs = _apply(points.get("permit", nothing), everywhere).keys() & {GANGS}
     return Profile(
         given.scheduler_name,
-        frozenset(_apply(points.get("filter", nothing), everywhere)),
+        frozenset(_apply(points.get("filter", nothing), everywhere).keys() - {GANGS} | gangs),
         frozenset(_apply(points.get("postFilter", nothing), everywhere)),
         _apply(points.get("score", nothing), everywhere),
         {config.name: _args(config) for config in given.plugin_config},

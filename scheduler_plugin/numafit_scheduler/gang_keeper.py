@@ -3,15 +3,16 @@
 import asyncio
 import logging
 from http import HTTPStatus
+from math import inf
 
-import msgspec
+from msgspec import Struct
 
 from numafit.kube.client import MERGE_PATCH, ApiError, object_path
-from numafit.kube.objects import POD_GROUPS_PATH, PodGroup
+from numafit.kube.objects import POD_GROUPS_PATH, PodGroup, PodGroupStatus
 from numafit_scheduler.eviction import evict
 from numafit_scheduler.gang_status import status_of
 from numafit_scheduler.metrics import Metrics
-from numafit_scheduler.notices import Notice, Notices
+from numafit_scheduler.notices import REPEAT_SECONDS, Notice, Notices
 from numafit_scheduler.plan.planner import Hold, Planner
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.state.gang import Gang
@@ -24,24 +25,42 @@ RETRY_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
+class _Record(Struct):
+    """What is remembered of one PodGroup. A new one under the same name starts afresh."""
+
+    uid: str
+    partial_since: float = inf
+    unsaid: Hold | None = None
+    said: tuple[str, str] = ("", "")  # the last event's reason for waiting, and its message
+    said_at: float = -inf
+    written: tuple[str, PodGroupStatus] | None = None  # the last status written, and over which version
+    timer: asyncio.TimerHandle | None = None
+
+
 class GangKeeper:
     def __init__(self, planner: Planner, writer: Writer, notices: Notices, metrics: Metrics) -> None:
         self._planner, self._writer, self._notices, self._metrics = planner, writer, notices, metrics
         self._clock = planner.cluster.clock
+        self._records: dict[Gang, _Record] = {}
         self._changed: dict[Gang, None] = {}
         self._has_work = asyncio.Event()
-        self._partial_since: dict[Gang, float] = {}
         self.incomplete: set[Gang] = set()  # partial for longer than their timeout
-        self._holds: dict[Gang, Hold] = {}
-        self._said: dict[Gang, str] = {}
 
     def look_at(self, gang: Gang) -> None:
-        self._changed[gang] = None
-        self._has_work.set()
+        record = self._records.get(gang)
+        if record and not (gang.group and gang.group.metadata.uid == record.uid):
+            del self._records[gang]
+            self._changed.pop(gang, None)
+            self.incomplete.discard(gang)
+        if gang.group:
+            self._records.setdefault(gang, _Record(gang.group.metadata.uid))
+            self._changed[gang] = None
+            self._has_work.set()
 
     def held(self, gang: Gang, hold: Hold) -> None:
-        self._holds[gang] = hold
         self.look_at(gang)
+        if record := self._records.get(gang):
+            record.unsaid = hold
 
     def member_refused(self, gang: Gang, pod: PodInfo) -> None:
         self._metrics.broken_gangs.labels("refused").inc()
@@ -55,57 +74,86 @@ class GangKeeper:
             self._has_work.clear()
             gangs, self._changed = self._changed, {}
             for gang in gangs:
-                try:
-                    await self._tend(gang)
-                except ApiError as error:
-                    if error.status != HTTPStatus.NOT_FOUND:
-                        log.warning("cannot tend the gang %s: %s", gang.key, error)
-                        asyncio.get_running_loop().call_later(RETRY_SECONDS, self.look_at, gang)
+                if gang.group and (record := self._records.get(gang)):
+                    try:
+                        await self._tend(gang, gang.group, record)
+                    except ApiError as error:
+                        if error.status != HTTPStatus.NOT_FOUND:
+                            log.warning("cannot tend the gang: %s", error, extra={"gang": gang.key})
+                            self._look_within(RETRY_SECONDS, gang, record)
 
-    async def _tend(self, gang: Gang) -> None:
+    async def _tend(self, gang: Gang, group: PodGroup, record: _Record) -> None:
         member = next(filter(self._planner.is_ours, gang.members), None)
-        self._say_why_it_waits(gang)
-        if gang.group and member and gang.partial:
-            await self._watch_partial(gang, gang.group, member)
-        else:
-            self._partial_since.pop(gang, None)
-            self.incomplete.discard(gang)
+        self._say_why_it_waits(gang, record)
+        await self._watch_partial(gang, group, record, member)
         # A group whose members all belong to another scheduler is left to that one.
-        if gang.group and (member or not gang.members):
+        if member or not gang.members:
             placers = [self._planner.placer_of(member)] if member else self._planner.placers.values()
             if all(placer.profile.gang_args.manage_pod_group_status for placer in placers):
-                await self._write_status(gang, gang.group)
+                await self._write_status(gang, group, record)
 
-    def _say_why_it_waits(self, gang: Gang) -> None:
-        hold = self._holds.pop(gang, None)
+    def _say_why_it_waits(self, gang: Gang, record: _Record) -> None:
+        hold, record.unsaid = record.unsaid, None
         if not self._planner.pending(gang):
-            self._said.pop(gang, None)
-        elif hold and hold.pods[0].pending and self._said.get(gang) != hold.message:
-            self._said[gang] = hold.message
-            self._tell(gang, hold.pods[0], Notice("FailedScheduling", "Scheduling", hold.message))
+            record.said = ("", "")
+        elif hold and hold.pods[0].pending and record.said != (hold.why, hold.message):
+            if hold.why == record.said[0] and (left := record.said_at + REPEAT_SECONDS - self._clock()) > 0:
+                record.unsaid = hold
+                self._look_within(left, gang, record)
+            else:
+                record.said, record.said_at = (hold.why, hold.message), self._clock()
+                self._tell(gang, hold.pods[0], Notice("FailedScheduling", "Scheduling", hold.message))
 
-    async def _watch_partial(self, gang: Gang, group: PodGroup, member: PodInfo) -> None:
-        now, timeout = self._clock(), self._planner.timeout(gang, member)
-        if (left := self._partial_since.setdefault(gang, now) + timeout - now) > 0:
-            asyncio.get_running_loop().call_later(left, self.look_at, gang)
+    async def _watch_partial(self, gang: Gang, group: PodGroup, record: _Record, member: PodInfo | None) -> None:
+        """A member whose bind has not got through does not count, or binds that keep failing would go unnoticed."""
+        placed = gang.placed()
+        bound = sum(not pod.assumed for pod in placed)
+        if bound < len(placed):  # no event tells of the bind's arrival
+            self._look_within(BATCH_SECONDS, gang, record)
+        if not (member and bound and bound + gang.succeeded() < gang.quorum):
+            record.partial_since = inf
+            self.incomplete.discard(gang)
             return
-        placed, evicts = gang.placed(), group.metadata.annotations.get(EVICT_ANNOTATION) == "true"
-        note = f'only {len(placed)} of the {gang.quorum} members of "{gang.name}" have had a node for {timeout:g} s'
+        now, timeout = self._clock(), self._planner.timeout(gang, member)
+        record.partial_since = min(record.partial_since, now)
+        if (left := record.partial_since + timeout - now) > 0:
+            self._look_within(left, gang, record)
+            return
+        evicts = group.metadata.annotations.get(EVICT_ANNOTATION) == "true"
+        note = f'only {bound} of the {gang.quorum} members of "{gang.name}" have had a node for {timeout:g} s'
         if gang not in self.incomplete:
             self.incomplete.add(gang)
             self._metrics.broken_gangs.labels("timeout").inc()
             advice = "; evicting them" if evicts else f'; annotate the group {EVICT_ANNOTATION}: "true" to evict them'
             self._tell(gang, member, Notice("GangIncomplete", "Scheduling", note + advice))
-            log.warning("%s/%s", member.namespace, note)
+            log.warning("%s", note, extra={"gang": gang.key})
         for pod in placed if evicts else ():
             if self._planner.is_ours(pod):
                 await evict(self._writer, pod, "GangIncomplete", note)
 
-    async def _write_status(self, gang: Gang, group: PodGroup) -> None:
-        if (status := status_of(gang, group.status)) != group.status:
-            path = object_path(POD_GROUPS_PATH, group.metadata.name, group.metadata.namespace) + "/status"
-            patch = {"metadata": {"uid": group.metadata.uid}, "status": msgspec.structs.asdict(status)}
-            await self._writer.request("PATCH", path, patch, MERGE_PATCH)
+    async def _write_status(self, gang: Gang, group: PodGroup, record: _Record) -> None:
+        metadata = group.metadata
+        # The watch may not have brought the last write back yet.
+        before = (
+            record.written[1] if record.written and record.written[0] == metadata.resource_version else group.status
+        )
+        if (status := status_of(gang, before)) != before:
+            counts = {"running": status.running, "succeeded": status.succeeded, "failed": status.failed}
+            fields = {"phase": status.phase, "occupiedBy": status.occupied_by or None, **counts}
+            path = object_path(POD_GROUPS_PATH, metadata.name, metadata.namespace) + "/status"
+            await self._writer.request(
+                "PATCH", path, {"metadata": {"uid": metadata.uid}, "status": fields}, MERGE_PATCH
+            )
+            record.written = (metadata.resource_version, status)
+
+    def _look_within(self, seconds: float, gang: Gang, record: _Record) -> None:
+        """Each look asks for the next, so only the soonest need be kept."""
+        loop, timer = asyncio.get_running_loop(), record.timer
+        if timer and loop.time() < timer.when():
+            if timer.when() <= loop.time() + seconds:
+                return
+            timer.cancel()
+        record.timer = loop.call_later(seconds, self.look_at, gang)
 
     def _tell(self, gang: Gang, member: PodInfo, notice: Notice) -> None:
         if gang.group:

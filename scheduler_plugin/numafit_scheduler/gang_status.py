@@ -2,8 +2,6 @@
 
 from collections import Counter
 
-from msgspec.structs import replace
-
 from numafit.kube.objects import PodGroupStatus
 from numafit_scheduler.state.gang import Gang
 
@@ -27,4 +25,10 @@ def status_of(gang: Gang, before: PodGroupStatus) -> PodGroupStatus:
         phase = "Failed"
     else:
         phase = "Pending"
-    return replace(before, phase=phase, running=running, succeeded=succeeded, failed=failed)
+    return PodGroupStatus(phase, running, succeeded, failed, _occupant(gang, before.occupied_by))
+
+
+def _occupant(gang: Gang, before: str) -> str:
+    """The owners of one member. Where members have different ones, it stays with those that it has."""
+    owners = {",".join(sorted(f"{pod.namespace}/{name}" for name in pod.owners)) for pod in gang.members if pod.owners}
+    return before if before in owners else min(owners, default=before)

@@ -1,11 +1,11 @@
 """Leader election on a Lease, by client-go's rules. The kubernetes package's elector cannot fence a bind."""
 
 import asyncio
-import contextlib
 import logging
 import socket
 import time
 import uuid
+from collections.abc import Callable
 from datetime import UTC, datetime
 from http import HTTPStatus
 from math import ceil, inf
@@ -33,28 +33,24 @@ class Elector:
         self._retry_period = duration(settings.retry_period)
         self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self._seen: object = None
-        self._seen_at = 0.0
-        self._leads_until = -inf
-        self.problem = ""
+        self._free_at = self._leads_until = -inf
+        self._has_led = False
+        self._problem = ""
 
     def is_leading(self) -> bool:
         return time.monotonic() < self._leads_until
 
-    async def acquire(self) -> None:
-        while not await self._claim(self._duration):  # noqa: ASYNC110
+    async def acquire(self, is_ready: Callable[[], bool]) -> None:
+        while not (is_ready() and await self._claim(self._duration)):  # noqa: ASYNC110
             await asyncio.sleep(self._retry_period)
-        log.info("leading as %s", self._identity)
+        self._has_led = True
+        log.info("leading", extra={"identity": self._identity})
 
     async def hold(self) -> None:
-        """Ends the program when the lease is lost. A restart is the surest way to drop every plan under way."""
+        """A lease that ran out and that nobody took is renewed, since no other replica can have bound anything."""
         while True:
-            await asyncio.sleep(min(self._retry_period, self._leads_until - time.monotonic()))
-            if not self.is_leading():
-                raise SetupError(
-                    f"lost the lease {self._namespace}/{self.name}: {self.problem or 'it was not renewed'}"
-                )
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._claim(self._duration), self._leads_until - time.monotonic())
+            await asyncio.sleep(self._retry_period)
+            await self._claim(self._duration)
 
     async def release(self) -> None:
         """Leaves a second on the lease, in which the standby's watch delivers our last binds."""
@@ -67,20 +63,31 @@ class Elector:
         try:
             lease = await self._read()
             spec = (lease or {}).get("spec", {})
-            if spec != self._seen:
-                self._seen, self._seen_at = spec, time.monotonic()
-            holder = spec.get("holderIdentity")
-            if holder and holder != self._identity and started < self._seen_at + spec.get("leaseDurationSeconds", 0):
-                self._leads_until, self.problem = -inf, f"{holder} holds it"
+            if not self._may_take(spec, started):
                 return False
             await self._write(lease, spec, seconds)
         except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT and str(error) != self.problem:
+            if error.status != HTTPStatus.CONFLICT and str(error) != self._problem:
                 log.warning("cannot use the lease %s/%s: %s", self._namespace, self.name, error)
-            self.problem = str(error)
+            self._problem = str(error)
             return False
-        self._leads_until, self.problem = started + self._renew_deadline, ""
+        self._leads_until, self._problem = started + self._renew_deadline, ""
         return True
+
+    def _may_take(self, spec: dict[str, Any], now: float) -> bool:
+        """Ends the program if the lease has passed on. A restart is the surest way to drop every plan under way."""
+        holder = spec.get("holderIdentity")
+        if holder == self._identity:
+            return True
+        if self._has_led:
+            self._leads_until = -inf
+            cause = f"{holder} holds it" if holder else "it was deleted or cleared"
+            raise SetupError(f"lost the lease {self._namespace}/{self.name}: {cause}")
+        if spec != self._seen:
+            self._seen = spec
+            if holder:  # if the lease is then deleted, its holder still has this long to notice
+                self._free_at = time.monotonic() + spec.get("leaseDurationSeconds", 0)
+        return now >= self._free_at
 
     async def _read(self) -> dict[str, Any] | None:
         try:

@@ -12,7 +12,7 @@ from http import HTTPStatus
 
 from msgspec import Struct
 
-from numafit.kube.client import STRATEGIC_PATCH, ApiError, collection_path, object_path
+from numafit.kube.client import NO_VERDICT, STRATEGIC_PATCH, ApiError, collection_path, object_path
 from numafit.kube.objects import PODS_PATH, PodGroup
 from numafit.service import run_together
 from numafit_scheduler.pod import SCHEDULED, PodInfo
@@ -20,12 +20,13 @@ from numafit_scheduler.rules.rule import Why
 from numafit_scheduler.writer import Writer
 
 EVENTS_PATH = "/apis/events.k8s.io/v1/events"
-MAX_EVENTS = 10_000
+MAX_EVENTS = 10_000  # of each type
 MAX_NOTE_BYTES = 1024  # the API server's limit
 WRITERS = 4
 GIVE_WAY_SECONDS = 0.25  # how long each write waits for the binds to pause
 SETTLE_SECONDS = 1.0  # most waits for evidence or for members end sooner, and then cost no write
 REPEAT_SECONDS = 5.0  # between two messages to one pod that have the same reason
+OUTAGE_SECONDS = 1.0  # between a writer's tries while the API server gives no answer
 
 log = logging.getLogger(__name__)
 
@@ -51,18 +52,18 @@ class Notices:
         self._holds: dict[PodInfo, tuple[Why, str]] = {}  # the newest for each pod, until it is written
         self._timers: dict[PodInfo, asyncio.TimerHandle] = {}
         self._due: deque[PodInfo] = deque()
+        # Apart, so that a flood of Scheduled events can neither delay a warning nor push it out.
+        self._warnings: deque[_Posting] = deque(maxlen=MAX_EVENTS)
         self._events: deque[_Posting] = deque(maxlen=MAX_EVENTS)
         self._has_work = asyncio.Event()
 
     @property
     def backlog(self) -> int:
-        return len(self._holds) + len(self._events)
+        return len(self._holds) + len(self._warnings) + len(self._events)
 
     def hold(self, pod: PodInfo, why: Why, message: str) -> None:
-        """Says why a pod is Pending, unless its condition says so already."""
+        """Says why a pod is Pending, unless its condition says so when the time comes to write."""
         said = pod.condition
-        if pod not in self._holds and said and (said.reason, said.message) == (why, message):
-            return
         if pod not in self._holds or pod in self._timers:
             repeat = said is not None and said.reason == why
             delay = REPEAT_SECONDS if repeat else SETTLE_SECONDS if why in (Why.EVIDENCE, Why.GANG) else 0
@@ -95,9 +96,13 @@ class Notices:
         self._has_work.set()
 
     def _post(self, regarding: dict[str, str], scheduler: str, notice: Notice) -> None:
-        if len(self._events) == MAX_EVENTS:
+        self._enqueue(_Posting(regarding, scheduler, notice, time.time_ns()))
+
+    def _enqueue(self, posting: _Posting) -> None:
+        line = self._warnings if posting.notice.warning else self._events
+        if len(line) == MAX_EVENTS:
             self._on_dropped()
-        self._events.append(_Posting(regarding, scheduler, notice, time.time_ns()))
+        line.append(posting)
         self._has_work.set()
 
     async def _write_forever(self) -> None:
@@ -110,8 +115,8 @@ class Notices:
                 del self._holds[self._due.popleft()]
             if self._due:
                 await self._write_condition(self._due.popleft())
-            elif self._events:
-                await self._write_event(self._events.popleft())
+            elif line := self._warnings or self._events:
+                await self._write_event(line.popleft())
             else:
                 self._has_work.clear()
 
@@ -132,10 +137,12 @@ class Notices:
             await self._writer.request("PATCH", path, patch, STRATEGIC_PATCH)
         except ApiError as error:
             if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                log.warning("cannot write the condition of %s: %s", pod.key, error)
+                log.warning("cannot write the condition: %s", error, extra={"pod": pod.key})
             if pod not in self._holds:
                 self._holds[pod] = (why, message)
                 self._release_within(pod, SETTLE_SECONDS if error.status == HTTPStatus.CONFLICT else REPEAT_SECONDS)
+            if error.status in NO_VERDICT:
+                await asyncio.sleep(OUTAGE_SECONDS)
         else:
             self.about_pod(pod, Notice("FailedScheduling", "Scheduling", message))
 
@@ -157,5 +164,10 @@ class Notices:
         try:
             await self._writer.request("POST", collection_path(EVENTS_PATH, regarding["namespace"]), event)
         except ApiError as error:
-            self._on_dropped()
-            log.warning("cannot write an event about %s/%s: %s", regarding["namespace"], regarding["name"], error)
+            if error.status in NO_VERDICT:
+                self._enqueue(posting)
+                await asyncio.sleep(OUTAGE_SECONDS)
+            elif error.status != HTTPStatus.CONFLICT:  # which says that an earlier try got through
+                self._on_dropped()
+                about = f"{regarding['namespace']}/{regarding['name']}"
+                log.warning("cannot write an event: %s", error, extra={"regarding": about})

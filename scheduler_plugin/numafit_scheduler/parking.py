@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 
 import numpy as np
 from msgspec import Struct
 
 from numafit.demand import Demand
+from numafit_scheduler.config import Profile
+from numafit_scheduler.parked_claimants import ParkedClaimants
 from numafit_scheduler.plan.planner import Hold, Planner
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.resources import Resources
@@ -44,6 +45,7 @@ class ParkingLot:
         self._free_rows: list[int] = []
         self._needs: Table[_Need] = Table(0, np.float64, 64)
         self._flags: Table[str] = Table(False, np.bool_, 64)
+        self._claimants = ParkedClaimants(cluster, self._with_room_on)
         self._waiting: dict[Unit, int] = {}  # a bit for each node whose evidence it waits for
         self._listeners: defaultdict[Change, dict[Unit, list[tuple[Rule, PodInfo]]]] = defaultdict(dict)
 
@@ -61,6 +63,7 @@ class ParkingLot:
                 self._listen(unit, rule, pod, _ALL_NODES)
             if hold.lacks_totals:
                 ticket.needs, ticket.short_of_room = {}, _ALL_NODES
+        self._claimants.park(unit, holds)
         self._flags["short of room"][ticket.row] = bool(ticket.short_of_room)
         for need, amount in ticket.needs.items():
             self._needs[need][ticket.row] = amount
@@ -72,6 +75,7 @@ class ParkingLot:
             self._needs.clear_slot(ticket.row)
             self._flags.clear_slot(ticket.row)
             self._waiting.pop(unit, None)
+            self._claimants.remove(unit)
             for listeners in self._listeners.values():
                 listeners.pop(unit, None)
             if not self.tickets:
@@ -91,14 +95,18 @@ class ParkingLot:
         if evidence := sum({1 << e.node.slot for e in events if e.node and e.change is Change.ZONES}):
             yield from ((unit, None) for unit, slots in self._waiting.items() if slots & evidence)
         for node in {event.node: None for event in events if event.node and event.change in _ROOM_CHANGES}:
-            hopeful = self._flags["short of room"]
-            for need, amounts in self._needs.items():
-                hopeful = hopeful & (amounts <= self._room(node, need))
-            units = (self._rows[row] for row in slots_of(hopeful))
-            yield from ((unit, node) for unit in units if self.tickets[unit].short_of_room >> node.slot & 1)
+            yield from ((unit, node) for unit in self._with_room_on(node))
+        yield from ((unit, None) for unit in self._claimants.woken_by(events))
 
     def has_room(self, unit: Unit, node: NodeInfo) -> bool:
         return all(amount <= self._room(node, need) for need, amount in self.tickets[unit].needs.items())
+
+    def _with_room_on(self, node: NodeInfo) -> Iterator[Unit]:
+        hopeful = self._flags["short of room"]
+        for need, amounts in self._needs.items():
+            hopeful = hopeful & (amounts <= self._room(node, need))
+        units = (self._rows[row] for row in slots_of(hopeful))
+        return (unit for unit in units if self.tickets[unit].short_of_room >> node.slot & 1)
 
     def _room(self, node: NodeInfo, need: _Need) -> float:
         rule, resource = need
@@ -115,8 +123,8 @@ class ParkingLot:
                 self._listeners[change].setdefault(unit, []).append((rule, pod))
 
     def _least_needs(self, holds: Iterable[Hold]) -> dict[_Need, float]:
-        shapes = {(pod.demand, self._planner.placer_of(pod).profile.filters) for hold in holds for pod in hold.pods}
-        first, *others = (_needs_of(*shape) for shape in shapes)
+        shapes = {(pod.demand, self._planner.placer_of(pod)) for hold in holds for pod in hold.pods}
+        first, *others = (_needs_of(demand, placer.profile) for demand, placer in shapes)
         return {need: min([amount, *(other.get(need, 0) for other in others)]) for need, amount in first.items()}
 
     def _new_row(self, unit: Unit) -> int:
@@ -128,10 +136,10 @@ class ParkingLot:
         return row
 
 
-@lru_cache(1024)
-def _needs_of(demand: Demand, filters: frozenset[str]) -> dict[_Need, float]:
-    needs = {(Resources.name, resource): float(amount) for resource, amount in demand.totals}
+def _needs_of(demand: Demand, profile: Profile) -> dict[_Need, float]:
+    counted = profile.args(Resources.name).counted(demand)
+    needs = {(Resources.name, resource): float(amount) for resource, amount in counted}
     for request in demand.containers:
         for resource, amount in needs_of(request, with_memory=len(demand.containers) == 1):
             needs[Topology.name, resource] = max(float(amount), needs.get((Topology.name, resource), 0))
-    return {need: amount for need, amount in needs.items() if need[0] in filters}
+    return {need: amount for need, amount in needs.items() if need[0] in profile.filters}

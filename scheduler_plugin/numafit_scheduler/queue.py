@@ -4,9 +4,14 @@ import heapq
 from collections.abc import Sequence
 from itertools import count
 from math import inf
+from weakref import WeakKeyDictionary
+
+from msgspec import Struct
 
 from numafit_scheduler.parking import ParkingLot
 from numafit_scheduler.plan.planner import Hold, Planner
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.rules.rule import Why
 from numafit_scheduler.state.events import Change, Event, Unit
 from numafit_scheduler.state.gang import Gang
 from numafit_scheduler.state.node import NodeInfo
@@ -14,6 +19,15 @@ from numafit_scheduler.state.node import NodeInfo
 MAX_HOPES = 8  # beyond this many nodes, an attempt is cheaper than looking at each
 
 _Rank = tuple[bool, int, str, int]
+
+
+class Stay(Struct, gc=False):
+    """A pod's time in the queue, from when it could first be placed until it is bound."""
+
+    since: float
+    tried_at: float = 0
+    attempts: int = 0
+    errors: int = 0
 
 
 class Queue:
@@ -26,6 +40,7 @@ class Queue:
         self.active: dict[Unit, _Rank] = {}
         self.deferred: set[Unit] = set()  # woken, but backing off
         self.netted: set[Unit] = set()  # woken by the safety net alone
+        self.stays: WeakKeyDictionary[PodInfo, Stay] = WeakKeyDictionary()
         self._heap: list[tuple[_Rank, Unit]] = []
         self._hopes: dict[Unit, list[NodeInfo]] = {}  # for those that were woken by room alone: where it came free
         self._not_before: dict[Unit, float] = {}
@@ -45,6 +60,11 @@ class Queue:
             self._wake(unit)
         for unit, node in list(self.lot.woken_by(events)):
             self._wake(unit, node)
+        if len(self._heap) > 2 * len(self.active) + 64:  # a standby never pops, and would keep every pod for ever
+            self._heap = sorted((rank, unit) for unit, rank in self.active.items())
+
+    def stay_of(self, pod: PodInfo) -> Stay:
+        return self.stays.get(pod) or self.stays.setdefault(pod, Stay(self._clock()))
 
     def pop(self) -> Unit | None:
         now = self._clock()
@@ -66,6 +86,8 @@ class Queue:
         self.lot.park(unit, holds, self._clock())
         if (until := min(hold.until for hold in holds)) < inf:
             heapq.heappush(self._timers, (until, next(self._serial), unit))
+        if isinstance(unit, Gang):
+            self.back_off(unit, self._group_backoff(unit, holds[0]))
 
     def back_off(self, unit: Unit, seconds: float) -> None:
         """Events still count meanwhile, and take effect at the end."""
@@ -75,6 +97,13 @@ class Queue:
         self.back_off(unit, seconds)
         self.active.pop(unit, None)
         self._wake(unit)
+
+    def _group_backoff(self, gang: Gang, hold: Hold) -> float:
+        """Only for a gang that has its members and lacks room, and as upstream, not for one that nearly fits."""
+        if hold.why is not Why.NO_ROOM or gang.partial:
+            return 0
+        args = self._planner.placer_of(hold.pods[0]).profile.gang_args
+        return args.pod_group_backoff_seconds * (100 * hold.missing > args.pod_group_reject_percentage * gang.quorum)
 
     def _wake(self, unit: Unit, hope: NodeInfo | None = None) -> None:
         self.netted.discard(unit)
@@ -86,7 +115,9 @@ class Queue:
             self._hopes.pop(unit, None)
         if unit in self.active:
             return
-        if not (pods := self._planner.pending(unit)):
+        for pod in (pods := self._planner.pending(unit)):
+            self.stay_of(pod)
+        if not pods:
             self._forget(unit)
         elif (not_before := self._not_before.get(unit, 0)) > self._clock():
             self._hopes.pop(unit, None)

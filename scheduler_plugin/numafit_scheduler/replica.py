@@ -14,11 +14,12 @@ from numafit.kube.watch import Watch
 from numafit.service import run_together
 from numafit_scheduler.config import Config
 from numafit_scheduler.leader import Elector
+from numafit_scheduler.metrics import RequestCounts
 from numafit_scheduler.options import SchedulerOptions
 from numafit_scheduler.plan.planner import Planner
 from numafit_scheduler.scheduler import Scheduler
 from numafit_scheduler.state.cluster import ClusterState
-from numafit_scheduler.writer import NotLeader, Writer
+from numafit_scheduler.writer import Writer
 
 STOP_SECONDS = 5
 
@@ -30,7 +31,7 @@ class Replica:
         self._options, self._elector = options, elector
         cluster = ClusterState(time.monotonic, options.other_exporter_interval)
         limits = config.client_connection
-        writer = Writer(api, limits.qps, limits.burst, elector.is_leading if elector else lambda: True)
+        writer = Writer(api, limits.qps, limits.burst, self._may_write)
         planner = Planner(cluster, config.profiles)
         self._scheduler = Scheduler(planner, writer, config, options.pod_max_in_unschedulable_pods_duration)
         self._watches: list[Watch[Any]] = [
@@ -38,38 +39,53 @@ class Replica:
             for feed in cluster.feeds()
         ]
         self._synced = asyncio.Event()
-        self._leading = False
-        self._leading_gauge = self._scheduler.metrics.leading.labels(config.leader_election.resource_name)
+        self._leading = self._stopping = False
+        metrics, lease = self._scheduler.metrics, config.leader_election.resource_name
+        metrics.leading.labels(lease).set_function(lambda: self._leading and self._may_write())
+        metrics.synced.set_function(lambda: not self._problem())
+        metrics.registry.register(RequestCounts(api))
         log.info("serving the scheduler name %s", " and ".join(planner.placers))
 
     async def run(self) -> None:
-        registry = self._scheduler.metrics.registry
+        work = asyncio.create_task(self._work())
         try:
-            await run_together(
-                *(watch.run() for watch in self._watches),
-                serve_endpoints(self._options.listen, registry, self._scheduler.health, self._problem),
-                self._scheduler.run(),
-                self._lead(),
-            )
+            await asyncio.shield(work)
         except asyncio.CancelledError:
-            # A bind whose outcome is open keeps the lease: the successor must not plan before it has landed.
-            if await self._scheduler.binder.finish(STOP_SECONDS) and self._elector:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._elector.release(), STOP_SECONDS)
+            await self._stop(work)
             raise
+
+    async def _work(self) -> None:
+        registry = self._scheduler.metrics.registry
+        await run_together(
+            *(watch.run() for watch in self._watches),
+            serve_endpoints(self._options.listen, registry, self._scheduler.health, self._problem),
+            self._scheduler.run(),
+            self._lead(),
+        )
 
     async def _lead(self) -> None:
         await self._synced.wait()
         gc.freeze()  # a full collection over a large cluster's objects would stall the loop
         if self._elector:
-            await self._elector.acquire()
+            await self._elector.acquire(lambda: not self._problem())
         self._leading = True
-        self._leading_gauge.set(1)
         self._take_stock()
-        try:
-            await run_together(self._scheduler.write(), *([self._elector.hold()] if self._elector else []))
-        except* NotLeader:
-            raise SetupError("lost the lease: it was not renewed in time") from None
+        await run_together(self._scheduler.write(), *([self._elector.hold()] if self._elector else []))
+
+    async def _stop(self, work: asyncio.Task[None]) -> None:
+        """The watches go on to the last, since a gang's member may be waiting for the report that clears it."""
+        self._stopping = True
+        self._take_stock()
+        finished = await self._scheduler.binder.finish(STOP_SECONDS)
+        work.cancel()
+        await asyncio.gather(work, return_exceptions=True)
+        # A bind whose outcome is open keeps the lease: the successor must not plan before it has landed.
+        if finished and self._elector:
+            with contextlib.suppress(TimeoutError, SetupError):
+                await asyncio.wait_for(self._elector.release(), STOP_SECONDS)
+
+    def _may_write(self) -> bool:
+        return self._elector is None or self._elector.is_leading()
 
     def _take_stock(self) -> None:
         """Plans made while a watch is broken would rest on old news."""
@@ -77,7 +93,7 @@ class Replica:
         if current and not self._synced.is_set():
             self._synced.set()
             log.info("the caches are synced")
-        self._scheduler.enable(current and self._leading)
+        self._scheduler.enable(current and self._leading and not self._stopping)
 
     def _problem(self) -> str:
         """A CRD that is missing holds only the pods that need it."""

@@ -1,31 +1,34 @@
 """Every request that the scheduler makes apart from its watches, paced as the API server and the user ask."""
 
 import asyncio
+import copy
 import time
 from collections.abc import Callable
 from http import HTTPStatus
 
 from numafit.kube.client import JSON, Api, ApiError
 
-
-class NotLeader(Exception):
-    """The lease may have passed to another replica, so nothing more may be written."""
+LEASE_POLL_SECONDS = 0.05
 
 
 class Writer:
     def __init__(self, api: Api, qps: float = 0, burst: int = 0, may_write: Callable[[], bool] = lambda: True) -> None:
-        """With no `qps` only the API server's own limits apply."""
+        """With no `qps` only the API server's own limits apply. A request waits for as long as it may not write."""
         self._api, self._may_write = api, may_write
         self._interval = 1 / qps if qps > 0 else 0.0
         self._allowance = self._interval * max(0, burst - 1)
         self._next_turn = self._paused_until = 0.0
 
+    def another(self) -> "Writer":
+        """One with the same limits and its own account of them, for writes that must never hold up a bind."""
+        return copy.copy(self)
+
     async def request(self, method: str, path: str, body: object = None, content_type: str = JSON) -> bytes:
         """A request that is throttled has had no effect, so it is sent again, and all others pause with it."""
         while True:
             await self._wait_turn()
-            if not self._may_write():
-                raise NotLeader
+            while not self._may_write():  # noqa: ASYNC110
+                await asyncio.sleep(LEASE_POLL_SECONDS)
             try:
                 return await self._api.request(method, path, body, content_type=content_type)
             except ApiError as error:

@@ -1,143 +1,154 @@
-"""Finds places for enough members of a gang at once, with bounded backtracking."""
+"""Finds places for enough members of a gang at once: by the scores if that works, and else by a bounded search."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 import numpy as np
 
 from numafit_scheduler.plan.diagnosis import Diagnosis
+from numafit_scheduler.plan.packing import Packing, Shape
 from numafit_scheduler.plan.placer import Placer, Search
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.rule import Rule, Why
 from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.totals import Totals
 from numafit_scheduler.state.trial import Trial
 
 MAX_ORDERS = 4
-MAX_DEAD_ENDS = 64  # in each order
-
-_Shape = list[PodInfo]  # members that are alike, in the order in which they are taken
+MAX_RESTART_STEPS = 256  # members placed in fresh starts, besides those for each member
+RESTART_STEPS_PER_MEMBER = 4
 
 
 class GangSearch:
-    """Members go hardest first. A shape that is left without a place goes first in the next try."""
+    """Members go hardest first, each to its best node. A shape that is left without a place goes first next time."""
 
     def __init__(self, trial: Trial, placer_of: Callable[[PodInfo], Placer]) -> None:
         self._trial, self._placer_of = trial, placer_of
         self.most_placed = 0
         self.obstacle: Diagnosis | None = None  # what stopped the next member, where the search came furthest
         self.waits: list[Diagnosis] = []  # dead ends that evidence may open
-        self.rules: dict[Rule, PodInfo] = {}  # those that had a say, each with a member that it judged
+        self.rules: dict[tuple[Rule, PodInfo], None] = {}  # those that had a say, with a member of each shape judged
+        self._steps = 0
+
+    @property
+    def why(self) -> Why:
+        """After a failure."""
+        if self.obstacle and self.obstacle.why not in (Why.NO_ROOM, Why.EVIDENCE):
+            return self.obstacle.why
+        return Why.EVIDENCE if self.waits else Why.NO_ROOM
 
     def run(self, members: Sequence[PodInfo], need: int) -> bool:
         """On success the trial holds `need` placements. On failure it is as it was."""
-        shapes = self._hardest_first(members)
-        tried: list[list[_Shape]] = []
+        first_order = shapes = self._hardest_first(members, elastic=need < len(members))
+        tried: list[list[Shape]] = []
+        too_many: dict[PodInfo, int] = {}  # for each shape, how many found no place with the cluster to themselves
         while shapes not in tried and len(tried) < MAX_ORDERS:
             tried.append(shapes)
-            if self._backtrack(shapes, need):
+            counts = self._fill(shapes, need, set())
+            if sum(counts) == need:
                 return True
-            assert self.obstacle
-            stuck = next(shape for shape in shapes if self.obstacle.pod in shape)
-            promoted = [stuck, *(shape for shape in shapes if shape is not stuck)]
-            if self._is_hopeless(shapes, len(members) - need):
-                break
-            shapes = promoted if promoted not in tried else [*shapes[1:], shapes[0]]
-        return False
+            too_many[shapes[0][0]] = len(shapes[0]) - counts[0]
+            if self._is_local and len(members) - sum(too_many.values()) < need:
+                return False
+            short = [shape for shape, count in zip(shapes, counts, strict=False) if count < len(shape)]
+            stuck = next((shape for shape in short if shape is not shapes[0]), shapes[-1])
+            shapes = [stuck, *(shape for shape in shapes if shape is not stuck)]
+        if not self._is_local and any(self._start_elsewhere(order, need) for order in tried):
+            return True
+        nodes = self._placer_of(members[0]).cluster.slots
+        return len(shapes) > 1 and Packing(self._trial, self._search, first_order, need).run(nodes)
 
-    def _hardest_first(self, members: Sequence[PodInfo]) -> list[_Shape]:
+    @property
+    def _is_local(self) -> bool:
+        return all(rule.is_local for rule, _ in self.rules)
+
+    def _hardest_first(self, members: Sequence[PodInfo], elastic: bool) -> list[Shape]:
+        """Where some members can be left out, priority says which."""
         shapes = shapes_of(members)
         if len(shapes) > 1:
             largest: dict[str, int] = {}
             for resource, amount in (each for shape in shapes for each in shape[0].demand.totals):
-                largest[resource] = max(amount, largest.get(resource, 0))
+                largest[resource] = max(amount, largest.get(resource, 1))
 
-            def ease(shape: _Shape) -> tuple[int, float]:
-                nodes = int(np.count_nonzero(self._search(shape[0]).feasible))
-                return nodes, -sum(amount / largest[resource] for resource, amount in shape[0].demand.totals)
+            def ease(shape: Shape) -> tuple[int, int, float]:
+                search = self._search(pod := shape[0])
+                self._note_rules(search, pod)
+                size = sum(amount / largest[resource] for resource, amount in pod.demand.totals)
+                return -pod.priority * elastic, int(np.count_nonzero(search.feasible)), -size
 
             shapes.sort(key=ease)
         return shapes
 
-    def _backtrack(self, shapes: list[_Shape], need: int) -> bool:
-        order = [(pod, shape) for shape in shapes for pod in shape]
-        spare = len(order) - need
-        levels: list[Iterator[NodeInfo | None]] = []
-        chosen: list[NodeInfo | None] = []  # None leaves a member out
-        # Members that are alike can swap places, so a node that led nowhere for one is closed to those after it.
-        closed: list[set[NodeInfo]] = []
-        placed = dead_ends = 0
-        while placed < need:
-            depth = len(chosen)
-            if len(levels) == depth:
-                pod, shape = order[depth]
-                follows_its_like = depth > 0 and order[depth - 1][1] is shape
-                closed.append(set(closed[-1]) if follows_its_like else set())
-                left_out = follows_its_like and chosen[-1] is None
-                levels.append(self._choices(pod, closed[-1], placed, left_out, may_skip=depth - placed < spare))
-            node = next(levels[-1], _EXHAUSTED)
-            if isinstance(node, NodeInfo):
-                self._trial.place(order[depth][0], node)
-                placed += 1
-            if node is None or isinstance(node, NodeInfo):
-                chosen.append(node)
-                continue
-            levels.pop()
-            closed.pop()
-            dead_ends += 1
-            # Taking back one of several like members frees exactly what the next would take.
-            futile = order[depth][1] is shapes[0] and all(rule.is_local for rule in self.rules)
-            if not chosen or dead_ends > MAX_DEAD_ENDS or (futile and not spare):
-                self._trial.undo(placed)
-                return False
-            if last := chosen.pop():
-                self._trial.undo()
-                placed -= 1
-                closed[-1].add(last)
-        return True
+    def _fill(self, shapes: list[Shape], need: int, bad_starts: set[NodeInfo]) -> list[int]:
+        """How many of each shape found a place, as far as it went. A failure adds its nodes to `bad_starts`."""
+        counts: list[int] = []
+        taken: list[NodeInfo] = []
+        left = sum(map(len, shapes))
+        for shape in shapes:
+            before, left = len(taken), left - len(shape)
+            for pod in shape[: need - before]:
+                search = self._search(pod)
+                node = next((node for node in search.nodes() if taken or node not in bad_starts), None)
+                self._note_rules(search, shape[0])
+                if node is None:
+                    if taken or not bad_starts:
+                        self._note_dead_end(search, len(taken), need - len(taken) - left)
+                    break
+                self._trial.place(pod, node)
+                taken.append(node)
+            counts.append(len(taken) - before)
+            if len(taken) == need:
+                return counts
+            if len(taken) + left < need:
+                break
+        self._trial.undo(len(taken))
+        bad_starts.update(taken)
+        return counts
 
-    def _choices(
-        self, pod: PodInfo, closed: set[NodeInfo], placed: int, left_out: bool, may_skip: bool
-    ) -> Iterator[NodeInfo | None]:
-        if not left_out:
-            search, found = self._search(pod), False
-            for node in search.nodes():
-                found = True
-                if node not in closed:
-                    yield node
-            if not found:
-                self._note_dead_end(search, placed)
-        if may_skip:
-            yield None
+    def _start_elsewhere(self, shapes: list[Shape], need: int) -> bool:
+        """Under affinity or spreading the first member decides for the rest, as when it picks their rack."""
+        bad_starts: set[NodeInfo] = set()
+        while self._steps < MAX_RESTART_STEPS + RESTART_STEPS_PER_MEMBER * need:
+            placed = sum(self._fill(shapes, need, bad_starts))
+            if placed in (0, need):
+                return placed == need
+            self._steps += placed
+        return False
 
     def _search(self, pod: PodInfo) -> Search:
-        search = self._placer_of(pod).search(pod)
-        for rule in search.rules:
-            self.rules.setdefault(rule, pod)
-        return search
+        return self._placer_of(pod).search(pod)
 
-    def _note_dead_end(self, search: Search, placed: int) -> None:
+    def _note_rules(self, search: Search, pod: PodInfo) -> None:
+        for rule in search.rules:
+            self.rules[rule, pod] = None
+
+    def _note_dead_end(self, search: Search, placed: int, short: int) -> None:
         is_furthest = self.obstacle is None or placed > self.most_placed
         if is_furthest or not self.waits:
             diagnosis = search.diagnose()
-            for rejection in diagnosis.rejections:
-                self.rules.setdefault(rejection.rule, diagnosis.pod)
             if is_furthest:
                 self.most_placed, self.obstacle = placed, diagnosis
-            if diagnosis.why is Why.EVIDENCE:
+            if diagnosis.why is Why.EVIDENCE and self._room_in_doubt(diagnosis) >= max(1, short):
                 self.waits.append(diagnosis)
 
-    def _is_hopeless(self, shapes: list[_Shape], spare: int) -> bool:
-        """Whether the first shape failed with the whole cluster to itself."""
-        alone = self.most_placed < len(shapes[0]) and self.obstacle is not None and self.obstacle.pod in shapes[0]
-        return alone and not spare and all(rule.is_local for rule in self.rules)
+    def _room_in_doubt(self, diagnosis: Diagnosis) -> float:
+        """How many such members evidence could still admit. One doubtful node must not hide a lack of ten."""
+        cluster = self._placer_of(diagnosis.pod).cluster
+        doubtful = 0
+        for rejection in diagnosis.rejections:
+            doubtful |= rejection.slots if rejection.objection.why is Why.EVIDENCE else 0
+        for placement in self._trial.placements:
+            if placement.basis and placement.basis.settled:  # the doubt is of our own making, and no report will end it
+                doubtful &= ~(1 << placement.node.slot)
+        slots = [slot for slot in range(doubtful.bit_length()) if doubtful >> slot & 1]
+        free = cluster.index(Totals).free
+        fitting = [free[r][slots] // float(amount) for r, amount in diagnosis.pod.demand.totals if amount and r in free]
+        return float(np.min(fitting, axis=0).clip(1).sum()) if fitting else 0
 
 
-_EXHAUSTED = object()
-
-
-def shapes_of(members: Sequence[PodInfo]) -> list[_Shape]:
+def shapes_of(members: Sequence[PodInfo]) -> list[Shape]:
     """Labels are left out: operators give each member its own, and only rules that are not local read them."""
-    shapes: dict[bytes, _Shape] = {}
+    shapes: dict[bytes, Shape] = {}
     for pod in members:
         shapes.setdefault(msgspec.msgpack.encode((pod.spec, pod.annotations)), []).append(pod)
     return list(shapes.values())

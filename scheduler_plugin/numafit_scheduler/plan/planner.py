@@ -8,7 +8,7 @@ from msgspec import Struct
 from numafit.kube.objects import PodGroup
 from numafit.quantity import parse_milli, parse_whole
 from numafit.resources import CPU
-from numafit_scheduler.config import GANGS, Profile
+from numafit_scheduler.config import GANGS, GangArgs, Profile
 from numafit_scheduler.plan.diagnosis import Diagnosis
 from numafit_scheduler.plan.gang_search import GangSearch, shapes_of
 from numafit_scheduler.plan.placer import Placer
@@ -31,6 +31,7 @@ class Hold(Struct, frozen=True):
     narrowed_by: Sequence[tuple[Rule, PodInfo]] = ()  # rules that limited the choices of the members that did fit
     missing: int = 0  # how many more members would have to fit for the gang to start
     lacks_totals: bool = False  # any pod's end may help, whatever it frees
+    preempts_below: int | None = None  # the priority of the pods that it may evict
     until: float = inf  # when time alone ends it
 
 
@@ -57,8 +58,10 @@ class Planner:
         return [pod for pod in pods if pod.pending and self.is_ours(pod)]
 
     def timeout(self, gang: Gang, member: PodInfo) -> float:
+        """No time at all would let one slow bind evict a gang, so 0 means unset."""
         seconds = gang.group.spec.schedule_timeout_seconds if gang.group else None
-        return self.placer_of(member).profile.gang_args.permit_waiting_time_seconds if seconds is None else seconds
+        args = self.placer_of(member).profile.gang_args
+        return max(0, seconds or 0) or args.permit_waiting_time_seconds or GangArgs().permit_waiting_time_seconds
 
     def plan(self, unit: Unit) -> Plan:
         """What it places is charged at once, and is to be bound or withdrawn."""
@@ -102,19 +105,16 @@ class Planner:
             return None
         if hold := self._await_members(gang, pods, len(placed)):
             return hold
-        if not (placed or gang.succeeded()) and (lack := self._lacking_resources(gang.group)):
-            return Hold(pods, Why.NO_ROOM, f'the gang "{gang.name}" {lack}', missing=need, lacks_totals=True)
+        if not (placed or gang.succeeded()) and (hold := self._check_min_resources(gang.group, pods, need)):
+            return hold
         search = GangSearch(trial, self.placer_of)
         if search.run(pods, need):
             return None
         obstacle = search.obstacle
         assert obstacle
-        why = Why.EVIDENCE if search.waits and obstacle.why is Why.NO_ROOM else obstacle.why
         fitting = f"{len(placed) + search.most_placed} of the {len(placed) + need} members"
         message = f'{fitting} that the gang "{gang.name}" needs fit; for "{obstacle.pod.name}", {obstacle}'
-        return Hold(
-            pods, why, message, [obstacle, *search.waits], list(search.rules.items()), need - search.most_placed
-        )
+        return Hold(pods, search.why, message, [obstacle, *search.waits], list(search.rules), need - search.most_placed)
 
     def _await_members(self, gang: Gang, pods: list[PodInfo], placed: int) -> Hold | None:
         """Members that have succeeded count, so that a late replacement is not left waiting for them."""
@@ -132,13 +132,15 @@ class Planner:
             return Hold(pods, Why.GANG, message, until=until)
         return None
 
-    def _lacking_resources(self, group: PodGroup) -> str:
+    def _check_min_resources(self, group: PodGroup, pods: list[PodInfo], need: int) -> Hold | None:
+        name = group.metadata.name
         for resource, quantity in group.spec.min_resources.items():
             try:
                 amount = parse_milli(quantity) if resource == CPU else parse_whole(quantity)
             except ValueError as error:
-                return f"has minResources that cannot be read: {error}"
+                return Hold(pods, Why.GANG, f'the minResources of the gang "{name}" cannot be read: {error}')
             free = self._totals.free.get(resource)
             if amount > (0 if free is None else float(free.sum(where=free > 0))):
-                return f"needs {quantity} {resource} (minResources), and less is free in the whole cluster"
-        return ""
+                message = f'the gang "{name}" needs {quantity} {resource} (minResources), and the cluster has less free'
+                return Hold(pods, Why.NO_ROOM, message, missing=need, lacks_totals=True)
+        return None

@@ -13,12 +13,20 @@ from numafit_scheduler.rules.spread import Spread
 from numafit_scheduler.rules.taints import Taints
 from numafit_scheduler.rules.topology import Topology
 from numafit_scheduler.rules.unsupported import Unsupported
+from numafit_scheduler.rules.volume_binding import VolumeBinding
+from numafit_scheduler.rules.volume_limits import VolumeLimits
+from numafit_scheduler.rules.volume_restrictions import VolumeRestrictions
+from numafit_scheduler.rules.volume_zone import VolumeZone
 
 RULES: tuple[type[Rule], ...] = (
     Unsupported,
     Cordon,
     Taints,
     NodeAffinity,
+    VolumeBinding,
+    VolumeZone,
+    VolumeRestrictions,
+    VolumeLimits,
     Ports,
     Spread,
     PodAffinity,

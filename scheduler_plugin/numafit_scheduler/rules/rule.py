@@ -48,6 +48,7 @@ class Rule:
     """
 
     name: ClassVar[str]  # of kube-scheduler's plugin, by which a profile knows it
+    optional: ClassVar[bool] = True  # False for one that no profile can name or disable
     weight: ClassVar[int] = 0
     args_type: ClassVar[type[Args]] = Args
     wakes: ClassVar[frozenset[Change]] = frozenset()  # besides NODE, which wakes every pod
@@ -56,6 +57,9 @@ class Rule:
 
     def __init__(self, cluster: ClusterState, args: Any) -> None:
         self.cluster = cluster
+
+    def serve(self, scheduler_name: str) -> None:
+        """Says which profile this one was made for."""
 
     def filter(self, pod: PodInfo) -> Mask | None:
         """The nodes that may pass, or None if the rule has nothing to say about this pod."""

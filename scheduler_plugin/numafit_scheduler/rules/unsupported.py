@@ -14,19 +14,12 @@ class Unsupported(Rule):
     optional = False
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return np.zeros(self.cluster.size, np.bool_) if pod.problem or _feature(pod) else None
+        return np.zeros(self.cluster.size, np.bool_) if pod.problem or pod.spec.resource_claims else None
 
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
         cause = (
             f"the pod's resources cannot be read: {pod.problem}"
             if pod.problem
-            else f"numafit does not evaluate {_feature(pod)}"
+            else "numafit does not evaluate resource claims (DRA): give the pod to kube-scheduler"
         )
         yield Objection(cause, why=Why.UNSUPPORTED), nodes
-
-
-def _feature(pod: PodInfo) -> str:
-    spec = pod.spec
-    if spec.resource_claims:
-        return "resource claims (DRA)"
-    return "persistent volumes" if spec.volumes else ""

@@ -19,7 +19,9 @@ class Change(Enum):
     POD_REFUSED = auto()  # by its kubelet, though numafit bound it
     CLAIM_ENDED = auto()
     NAMESPACE = auto()  # added, or changed in labels
-    STORAGE = auto()  # a volume, a claim, a class, a driver, or a report of capacity or limits
+    VOLUME_CLAIM = auto()  # a PersistentVolumeClaim, or its volume or its class
+    STORAGE = auto()  # more is on offer: a free volume, or a driver's capacity
+    ATTACH_ROOM = auto()  # a node's limits have changed, or a volume has been detached
     UNIT = auto()  # a pod that is to be placed, or a gang's group or members
 
 
@@ -28,3 +30,4 @@ class Event(Struct, frozen=True, gc=False):
     node: NodeInfo | None = None
     pod: PodInfo | None = None
     unit: Unit | None = None
+    key: str = ""  # of a PersistentVolumeClaim

@@ -43,3 +43,6 @@ class Index:
 
     def pod_removed(self, pod: PodInfo, node: NodeInfo) -> None:
         """The pod is as it was when it was added."""
+
+    def nomination_changed(self, pod: PodInfo) -> None:
+        pass

@@ -22,8 +22,15 @@ class NodeLabels(Index):
         self._columns: Table[str] = cluster.table(0, np.intp)
         self._codes: dict[str, dict[str, int]] = {}
         self._is_unique: dict[str, bool] = {}
+        self._digests: Table[str] = cluster.table(0, np.int64)
+        self.version = 0  # changes when a node comes or goes, or its labels change
 
     def node_changed(self, node: NodeInfo) -> None:
+        digest = hash(frozenset(node.labels.items())) if node.exists else 0
+        if digest == self._digests["labels"][node.slot]:
+            return
+        self._digests["labels"][node.slot] = digest
+        self.version += 1
         self._is_unique.clear()
         for key, codes in list(self._codes.items()):
             if len(codes) > 2 * self.cluster.size:  # mostly the names of nodes that have gone

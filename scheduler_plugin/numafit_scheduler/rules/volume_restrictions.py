@@ -1,0 +1,81 @@
+"""Volumes that cannot be shared: a ReadWriteOncePod claim, and an in-tree disk that is mounted for writing."""
+
+from collections.abc import Iterable, Iterator
+
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.rules.rule import Args, Objection, Rule
+from numafit_scheduler.rules.verdicts import Verdict, all_of, objections
+from numafit_scheduler.state.cluster import ClusterState
+from numafit_scheduler.state.columns import Mask, mask_of
+from numafit_scheduler.state.counts import Counts
+from numafit_scheduler.state.events import Change, Event
+from numafit_scheduler.state.index import Index
+from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.storage.records import claim_keys
+from numafit_scheduler.storage.stock import Stock, concerns
+
+_Disk = tuple[str, ...]
+
+
+def _disks(pod: PodInfo) -> Iterator[tuple[str, _Disk, bool]]:
+    """The volume's name, the disk, and whether it can be shared with other readers."""
+    for volume in pod.spec.volumes:
+        if disk := volume.aws_elastic_block_store:
+            yield volume.name, ("ebs", disk.volume_id), False
+        elif disk := volume.gce_persistent_disk:
+            yield volume.name, ("gce", disk.pd_name), disk.read_only
+        elif disk := volume.iscsi:
+            yield volume.name, ("iscsi", disk.iqn), disk.read_only
+        elif disk := volume.rbd:
+            for monitor in disk.monitors:
+                yield volume.name, ("rbd", monitor, disk.pool, disk.image), disk.read_only
+
+
+class _MountedDisks(Index):
+    def __init__(self, cluster: ClusterState) -> None:
+        super().__init__(cluster)
+        self.users: Counts[tuple[_Disk, bool]] = Counts(cluster)
+
+    def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:
+        for _, disk, shares in _disks(pod) if pod.spec.volumes else ():
+            self.users.add((disk, shares), node.slot, 1)
+
+    def pod_removed(self, pod: PodInfo, node: NodeInfo) -> None:
+        for _, disk, shares in _disks(pod) if pod.spec.volumes else ():
+            self.users.add((disk, shares), node.slot, -1)
+
+
+class VolumeRestrictions(Rule):
+    name = "VolumeRestrictions"
+    wakes = frozenset({Change.POD_LEFT, Change.VOLUME_CLAIM})
+    is_local = False
+
+    def __init__(self, cluster: ClusterState, args: Args) -> None:
+        super().__init__(cluster, args)
+        self._stock, self._users = cluster.index(Stock), cluster.index(_MountedDisks).users
+
+    def filter(self, pod: PodInfo) -> Mask | None:
+        return all_of(self._verdicts(pod)) if pod.spec.volumes else None
+
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
+        return objections(self._verdicts(pod), nodes)
+
+    def is_helped(self, pod: PodInfo, event: Event) -> bool:
+        if event.pod is None:
+            return concerns(event, pod)
+        return bool(event.pod.spec.volumes) and not _used_by(pod).isdisjoint(_used_by(event.pod))
+
+    def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
+        size = self.cluster.size
+        for key in claim_keys(pod):
+            claim = self._stock.claims.get(key)
+            if claim and "ReadWriteOncePod" in claim.traits.access_modes and key in self._stock.users.by_slot:
+                yield f'another pod uses the ReadWriteOncePod claim "{claim.name}"', mask_of(size, ())
+        for name, disk, shares in _disks(pod):
+            for other_shares in (False,) if shares else (False, True):
+                if slots := self._users.by_slot.get((disk, other_shares)):
+                    yield f'another pod has mounted the disk of the volume "{name}"', ~mask_of(size, slots)
+
+
+def _used_by(pod: PodInfo) -> set[str | _Disk]:
+    return {*claim_keys(pod), *(disk for _, disk, _ in _disks(pod))}

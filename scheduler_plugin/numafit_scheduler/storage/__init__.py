@@ -1,0 +1,1 @@
+"""What the volume rules know of claims, volumes and drivers. Only `binding` does I/O."""
