@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup demo up lint test bench protos lock
+.PHONY: setup demo up lint test bench protos docs lock
 
 setup: $(READY)
 
@@ -36,6 +36,9 @@ bench: $(READY)
 protos: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -Inumafit_agent=protos --python_out=agent --pyi_out=agent protos/podresources.proto
 
+docs: $(READY)
+	$(BIN)/python docs/flags.py
+
 lock: $(READY)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		--output-file requirements.lock pyproject.toml
@@ -66,3 +69,8 @@ fuzz:
 .PHONY: conformance
 conformance: $(READY)
 	$(BIN)/python -m testbed.conformance $(CONFORMANCE_FLAGS)
+
+# Compares the nodes that numafit and the real kube-scheduler find feasible, on random clusters.
+.PHONY: differential
+differential: $(READY)
+	$(BIN)/python -m testbed.differential $(DIFFERENTIAL_FLAGS)

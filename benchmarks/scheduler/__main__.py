@@ -1,0 +1,112 @@
+"""Runs the cases in the order in which the cluster grows."""
+
+import argparse
+import asyncio
+from collections.abc import Awaitable, Sequence
+
+import msgspec
+
+from numafit.kube.client import Api
+from testbed import Cluster
+from testbed.api import Object
+
+from . import solo, workloads
+from .contenders import CEILING, KUBE_SCHEDULER, NUMAFIT, performing
+from .race import Reporter, Result, race
+from .stage import ZONE_CPUS, Stage, each
+
+CASES = ("small", "gang", "idle", "mixed", "single", "spread", "reporter", "parked", "different", "full", "start")
+
+
+class Run:
+    def __init__(self, stage: Stage, cases: Sequence[str], nodes: int, pods: int) -> None:
+        self._stage, self._cases, self._nodes, self._pods = stage, cases, nodes, pods
+
+    async def all(self) -> None:
+        stage, cases, nodes, count = self._stage, self._cases, self._nodes, self._pods
+        print(f"{'':22}{'bound':>7}{'pods/s':>8}{'CPU/pod':>10}{'peak RSS':>10}{'writes/pod':>12}")
+        await stage.grow_to(nodes // 10)
+        if "small" in cases:
+            await self._compare(f"{nodes // 10:,} nodes, mixed shapes", workloads.mixed(count))
+        await stage.grow_to(nodes // 5)
+        if "gang" in cases:
+            await _say(solo.gang(stage))
+        if "idle" in cases:
+            await _say(solo.parked(stage))
+        await stage.grow_to(nodes)
+        await self._on_empty_nodes()
+        if {"different", "full", "start"} & set(cases):
+            await stage.populate()
+        if "different" in cases:
+            states = len({node.state for node in stage.nodes.values()})
+            await self._compare(f"every pod a different shape, {states:,} node states", workloads.all_different(count))
+        if {"full", "start"} & set(cases):
+            await stage.fill()
+        if "full" in cases:
+            await self._compare(f"a cluster {stage.fullness:.0%} full", workloads.small(count))
+        if "start" in cases:
+            await _say(solo.start_up(stage, count))
+
+    async def _on_empty_nodes(self) -> None:
+        stage, cases, nodes, count = self._stage, self._cases, self._nodes, self._pods
+        if "mixed" in cases:
+            await self._compare(f"{nodes:,} nodes, mixed shapes", workloads.mixed(count), ceiling=True)
+            print(f"an idle node's NRT is {len(msgspec.json.encode(next(iter(stage.nodes.values())).nrt())):,} bytes")
+        if "single" in cases:
+            await _say(solo.single(stage))
+        if "spread" in cases:
+            await self._compare("anti-affinity and spread", workloads.spread_out(count))
+        if "reporter" in cases:
+            await self._compare("every bind answered by an NRT update", workloads.mixed(count), reported=True)
+        if "parked" in cases:
+            await each(parked := workloads.too_wide(nodes, 2 * ZONE_CPUS + 1), stage.create)
+            await self._compare(f"{len(parked):,} unschedulable pods parked", workloads.mixed(count))
+            await stage.clear(parked)
+
+    async def _compare(self, title: str, pods: Sequence[Object], ceiling: bool = False, reported: bool = False) -> None:
+        print(title, flush=True)
+        results = {}
+        for name in (NUMAFIT, KUBE_SCHEDULER, *[CEILING] * ceiling):
+            results[name] = r = await self._race(name, pods, reported)
+            print(
+                f"  {name:20}{r.bound:7}{r.rate:8.0f}{r.cpu_ms:7.2f} ms{r.peak_mib:6.0f} MiB{r.writes:12.2f}",
+                flush=True,
+            )
+        ours, theirs = results[NUMAFIT], results[KUBE_SCHEDULER]
+        print(f"  {'ratio':27}{ours.rate / theirs.rate:8.2f}{ours.cpu_ms / theirs.cpu_ms:7.2f}", flush=True)
+
+    async def _race(self, name: str, pods: Sequence[Object], reported: bool) -> Result:
+        stage, reporter = self._stage, Reporter(self._stage)
+        reporting = asyncio.create_task(reporter.run())
+        async with performing(stage, name) as contender:
+            result = await race(stage, contender, pods, reporter if reported else None)
+        reporting.cancel()
+        await stage.clear(pods)
+        await reporter.undo()
+        return result
+
+
+async def _say(figure: Awaitable[str]) -> None:
+    print(await figure, flush=True)
+
+
+async def _run(cluster: Cluster, cases: Sequence[str], nodes: int, pods: int) -> None:
+    async with Api(cluster.kubeconfig, "benchmark") as api:
+        await Run(Stage(cluster, api), cases, nodes, pods).all()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.scheduler", description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of {', '.join(CASES)}; by default all")
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--pods", type=int, default=2000)
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"there is no case {min(unknown)!r}")
+    with Cluster() as cluster:
+        cluster.install_crds()
+        asyncio.run(_run(cluster, options.cases or CASES, options.nodes, options.pods))
+
+
+if __name__ == "__main__":
+    main()

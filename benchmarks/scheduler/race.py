@@ -1,0 +1,85 @@
+"""One burst of pods through one contender."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from testbed.api import Object
+from testbed.paper import PaperNode
+
+from .contenders import Contender
+from .stage import CONCURRENCY, Stage, each
+
+STALLED_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Result:
+    bound: int
+    rate: float  # pods a second, until the last bind
+    cpu_ms: float  # for each pod, until the contender is quiet again
+    peak_mib: float
+    writes: float  # for each pod, of any kind
+
+
+class Reporter:
+    """Stands in for the agents: it answers every bind with an update of that node's NRT."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self.events: asyncio.Queue[bytes] = asyncio.Queue()
+        self._admitted: list[tuple[PaperNode, str]] = []
+        self._locks = {name: asyncio.Lock() for name in stage.nodes}
+
+    async def run(self) -> None:
+        await asyncio.gather(*(self._work() for _ in range(CONCURRENCY)))
+
+    async def undo(self) -> None:
+        for node, uid in self._admitted:
+            node.release(uid)
+        await each({node for node, _ in self._admitted}, self._stage.report)
+
+    async def _work(self) -> None:
+        while True:
+            pod = msgspec.json.decode(await self.events.get())["object"]
+            node, uid = self._stage.nodes[pod["spec"]["nodeName"]], pod["metadata"]["uid"]
+            async with self._locks[node.name]:
+                node.admit(pod)
+                self._admitted.append((node, uid))
+                await self._stage.report(node, last=uid)  # a pod that is refused would otherwise change nothing
+            self.events.task_done()
+
+
+async def race(stage: Stage, contender: Contender, pods: Sequence[Object], reporter: Reporter | None = None) -> Result:
+    """Leaves the pods bound."""
+    async with stage.binds() as binds:
+        with contender.paused():
+            await each(pods, stage.create)
+            writes, cpu = await _writes(stage), contender.cpu_seconds
+            started = last = time.monotonic()
+        bound = 0
+        with contextlib.suppress(TimeoutError):
+            while bound < len(pods):
+                last, event = (
+                    binds.get_nowait() if binds.qsize() else await asyncio.wait_for(binds.get(), STALLED_SECONDS)
+                )
+                bound += 1
+                if reporter:
+                    reporter.events.put_nowait(event)
+    if reporter:
+        await reporter.events.join()
+    await contender.quiet()
+    cpu, writes = contender.cpu_seconds - cpu, await _writes(stage) - writes
+    return Result(bound, bound / (last - started), 1000 * cpu / bound, contender.peak_mib, writes / bound)
+
+
+async def _writes(stage: Stage) -> float:
+    """Of pods and events so far, as the API server counts them."""
+    lines = (await stage.api.request("GET", "/metrics")).decode().splitlines()
+    counters = (line for line in lines if line.startswith("apiserver_request_total{"))
+    ours = (line for line in counters if 'resource="pods"' in line or 'resource="events"' in line)
+    return sum(float(line.rpartition(" ")[2]) for line in ours if 'verb="POST"' in line or 'verb="PATCH"' in line)
