@@ -1,5 +1,6 @@
 """Times the C sysfs scanner and the Python reference, side by side, on a generated 512-CPU machine."""
 
+import resource
 import statistics
 import tempfile
 import time
@@ -36,6 +37,16 @@ def _milliseconds(scanner: Callable[[Path], Hardware], sysfs: Path) -> float:
     return (time.perf_counter() - start) * 1000
 
 
+def _kernel_share(sysfs: Path) -> float:
+    """Of the C scanner's time. It is spent on opening, reading and closing files, which no parser can speed up."""
+    before = resource.getrusage(resource.RUSAGE_SELF)
+    for _ in range(5 * ROUNDS):
+        scan(sysfs)
+    after = resource.getrusage(resource.RUSAGE_SELF)
+    kernel, user = after.ru_stime - before.ru_stime, after.ru_utime - before.ru_utime
+    return kernel / (kernel + user)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         sysfs = _machine().write(Path(folder))
@@ -43,9 +54,10 @@ def main() -> None:
             raise SystemExit("the C scanner and the reference disagree, so their times cannot be compared")
         # In turns, so that other load on the machine weighs on both alike.
         rounds = [(_milliseconds(scan, sysfs), _milliseconds(reference.scan, sysfs)) for _ in range(ROUNDS)]
+        share = _kernel_share(sysfs)
     native, python = (statistics.median(times) for times in zip(*rounds, strict=True))
     print(f"sysfs scan of {2 * CORES} CPUs, 8 zones, 2 sockets and 32 L3 caches (median of {ROUNDS})")
-    print(f"  C scanner         {native:6.2f} ms")
+    print(f"  C scanner         {native:6.2f} ms, {share:.0%} of it in the kernel")
     print(f"  Python reference  {python:6.2f} ms")
     print(f"  ratio             {python / native:6.1f}x (target: at least {TARGET}x)")
 
