@@ -183,14 +183,14 @@ class Ledger:
         return outlook, started + [entry.pod.kubelet_uid for entry in held if entry.ended]
 
     def _end_ghosts(self, uncounted: list[Entry], now: float) -> None:
-        """A pod that ended before it was counted may have pushed the pods behind it into other zones."""
+        """A pod that ended before it was counted may have pushed the pods in flight with it into other zones."""
         flying = [entry for entry in uncounted if not entry.counted]
-        for index, ghost in enumerate(flying):
+        for ghost in flying:
             if ghost.ended:
                 until = ghost.ended_at + (0 if ghost.pod.finished else GHOST_SECONDS)
                 if now < until:
                     self.deadline = min(self.deadline, until)
-                elif not any(entry.bound_at <= until and not entry.ended for entry in flying[index + 1 :]):
+                elif not any(entry.bound_at <= until and not entry.ended for entry in flying):
                     ghost.counted = True
 
     def _restore_bind_order(self) -> None:

@@ -127,15 +127,16 @@ def test_a_pod_that_is_deleted_before_it_is_counted_is_charged_for_a_few_seconds
     assert rig.schedule() == {"p": "n1"}
 
 
-def test_it_stays_charged_until_the_pods_that_it_may_have_pushed_aside_are_counted(rig):
+@pytest.mark.parametrize("names", [("ghost", "other"), ("other", "ghost")])
+def test_it_stays_charged_until_the_pods_that_it_may_have_pushed_aside_are_counted(rig, names):
     rig.add_node("n1", (8, 8))
-    rig.create(guaranteed("ghost", cpu=6), guaranteed("behind", cpu=6))
+    rig.create(*(guaranteed(name, cpu=6) for name in names))
     rig.schedule()
     rig.delete("ghost", report=False)
     rig.now += 4
     assert len(outlook(rig).flights) == 2
 
-    rig.start("behind")
+    rig.start("other")
     assert outlook(rig).settled
 
 
