@@ -125,6 +125,8 @@ def test_the_helm_charts_file_is_read_without_a_notice(read, caplog, disabled):
         (with_args("{deniedPGExpirationTimeSeconds: 3}", GANGS), "unknown key `deniedPGExpirationTimeSeconds`"),
         (with_args("{podGroupRejectPercentage: 101}", GANGS), "podGroupRejectPercentage"),
         (HEADER + "profiles: [{schedulerName: a}, {schedulerName: a}]", "the same schedulerName"),
+        (HEADER + f"profiles: [{{pluginConfig: [{{name: {GANGS}}}, {{name: {GANGS}}}]}}]", "Coscheduling twice"),
+        ("apiVersion: v1\nkind: ConfigMap\ndata: {config.yaml: ''}", "it is a ConfigMap"),
         (HEADER + "extenders: [{urlPrefix: x}]", "extenders"),
         (HEADER.replace("/v1", "/v1beta1"), "v1beta1"),
         ("", "apiVersion"),
@@ -162,6 +164,20 @@ def test_the_command_ends_with_that_error_and_no_traceback(tmp_path):
 )
 def test_a_file_means_the_same_however_it_was_saved(read, saved):
     assert read(saved(BY_EXTENSION_POINT)) == read(BY_EXTENSION_POINT)
+
+
+@pytest.mark.parametrize(
+    ("plugins", "has_gangs"),
+    [
+        ("{filter: {disabled: [{name: '*'}]}}", True),
+        ("{multiPoint: {disabled: [{name: '*'}]}, permit: {enabled: [{name: Coscheduling}]}}", True),
+        ("{permit: {disabled: [{name: Coscheduling}]}}", False),
+    ],
+)
+def test_gangs_are_switched_at_permit_as_upstream_has_no_filter_for_them(read, plugins, has_gangs):
+    (profile,) = read(f"{HEADER}profiles: [{{plugins: {plugins}}}]").profiles
+
+    assert (GANGS in profile.filters) == has_gangs
 
 
 def test_a_further_name_gets_the_settings_of_the_first_profile(read):

@@ -68,16 +68,19 @@ def test_only_pods_that_no_kubelet_would_refuse_for_topology_are_bound_until_a_g
 
 
 @FAULTS
-def test_a_pod_of_high_priority_waits_too_and_is_never_called_unschedulable(rig, fault, words):
-    rig.add_node("n1", (5, 4))
-    rig.run(guaranteed("low", cpu=3), "n1")
-    rig.add_node("full", (2, 2))
+def test_nobody_is_evicted_for_a_pod_that_might_fit_a_node_without_a_good_report(rig, fault, words):
+    rig.add_node("n1", (3, 3))
+    rig.add_node("full", (4, 1))
+    rig.run(guaranteed("low", cpu=4), "full")
     fault(rig)
     rig.create(guaranteed("high", cpu=4, priority=1000))
 
-    assert rig.schedule() == {}
-    assert rig.why("high") is Why.EVIDENCE
+    assert (rig.schedule(), rig.preemptions, rig.why("high")) == ({}, [], Why.EVIDENCE)
     assert words in rig.message("high")
+
+    rig.report("n1")
+    rig.schedule()
+    assert [victim.name for preemption in rig.preemptions for victim in preemption.victims] == ["low"]
 
 
 def test_a_report_may_lag_for_ten_seconds(rig):
