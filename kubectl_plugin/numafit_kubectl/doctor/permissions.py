@@ -10,10 +10,12 @@ import msgspec
 from numafit.errors import SetupError
 from numafit.kube.client import Api, ApiError
 from numafit.kube.objects import NODES_PATH, POD_GROUPS_PATH, PODS_PATH, Fields
+from numafit.kube.storage import CLAIMS_PATH, VOLUMES_PATH
 from numafit.nrt import NRT_PATH
 from numafit_kubectl.doctor.finding import Finding, Level
 from numafit_kubectl.snapshot import group_of, plural_of
 from numafit_scheduler.leader import LEASES_PATH
+from numafit_scheduler.notices import EVENTS_PATH
 from numafit_scheduler.state.index import Feed
 
 _REVIEWS_PATH = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
@@ -54,9 +56,9 @@ def scheduler_needs(feeds: Iterable[Feed], lease: str) -> list[Need]:
         Need("create", PODS_PATH, "binding"),
         Need("patch", PODS_PATH, "status"),
         Need("patch", POD_GROUPS_PATH, "status"),
-        Need("patch", "/api/v1/persistentvolumes"),
-        Need("patch", "/api/v1/persistentvolumeclaims"),
-        Need("create", "/apis/events.k8s.io/v1/events"),
+        Need("patch", VOLUMES_PATH),
+        Need("patch", CLAIMS_PATH),
+        Need("create", EVENTS_PATH),
         Need("create", LEASES_PATH, own_name=""),
         Need("get", LEASES_PATH, own_name=lease),
         Need("update", LEASES_PATH, own_name=lease),

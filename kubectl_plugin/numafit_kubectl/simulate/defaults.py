@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from numafit.kube.objects import Fields, Object
+from numafit.kube.storage import CLASSES_PATH
 from numafit.quantity import Quantity, parse_milli
 from numafit.resources import CPU, MEMORY, is_extended, is_memory
 from numafit_scheduler.state.index import Feed
@@ -64,7 +65,7 @@ class Defaults:
         yield _kept("/apis/scheduling.k8s.io/v1/priorityclasses", PriorityClass, self._priorities)
         yield _kept("/apis/node.k8s.io/v1/runtimeclasses", RuntimeClass, self._runtimes)
         yield _kept("/api/v1/limitranges", LimitRange, self._ranges)
-        yield _kept("/apis/storage.k8s.io/v1/storageclasses", Object, self._storage)
+        yield _kept(CLASSES_PATH, Object, self._storage)
 
     def complete_pod(self, metadata: Json, spec: Json) -> None:
         if not spec.get("containers"):

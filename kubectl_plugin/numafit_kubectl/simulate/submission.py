@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from numafit.errors import SetupError
 from numafit.kube.objects import PODS_PATH, NodeSelector, NodeSelectorTerm, Object, Pod, PodSpec, Requirement
+from numafit.kube.storage import CLAIMS_PATH
 from numafit_kubectl.saved.files import Saved
 from numafit_kubectl.simulate.defaults import Defaults, Json
 from numafit_kubectl.simulate.workloads import CONTROLLERS, Workload, read_workload, tolerate_as_daemon
@@ -24,14 +25,12 @@ from numafit_scheduler.state.node_labels import NodeLabels
 
 MAX_PODS = 150_000  # as many as Kubernetes supports in a cluster
 
-_CLAIMS_PATH = "/api/v1/persistentvolumeclaims"
 _NAMESPACED = (
     "PodGroup",
     "PodDisruptionBudget",
     "PersistentVolumeClaim",
     "LimitRange",
     "CSIStorageCapacity",
-    "Service",
 )
 
 
@@ -46,7 +45,7 @@ class Submission:
         self.workloads: list[tuple[Workload, list[PodInfo]]] = []
         self.notes: list[str] = []
         snapshot.add(self._defaults.feeds())
-        snapshot.add([Feed(_CLAIMS_PATH, Object, lambda c: self._claims.add(c.metadata.key), self._claims.discard)])
+        snapshot.add([Feed(CLAIMS_PATH, Object, lambda c: self._claims.add(c.metadata.key), self._claims.discard)])
 
     def submit(self, objects: Sequence[Saved], namespace: str, replicas: int | None) -> None:
         workloads = [read_workload(saved, namespace) for saved in objects if (saved.group, saved.kind) in CONTROLLERS]
@@ -84,7 +83,7 @@ class Submission:
         return bool(feeds)
 
     def _put(self, path: str, fields: Json) -> None:
-        if path == _CLAIMS_PATH:
+        if path == CLAIMS_PATH:
             if "{namespace}/{name}".format_map({"name": ""} | fields["metadata"]) in self._claims:
                 return  # the one in the cluster may be bound
             fields["spec"] = msgspec.convert(fields.get("spec", {}), dict[str, Any])
@@ -143,7 +142,7 @@ class Submission:
                 claims[f"{name}-{volume.get('name', '')}"] = template.get("spec", {})
         for claim, spec in claims.items():
             metadata = {"name": claim, "namespace": namespace, "ownerReferences": [owner], **self._identity()}
-            self._put(_CLAIMS_PATH, {"metadata": metadata, "spec": spec})
+            self._put(CLAIMS_PATH, {"metadata": metadata, "spec": spec})
         if not workload.claims:
             return pod
         added = [{"name": v, "persistentVolumeClaim": {"claimName": f"{v}-{name}"}} for v in workload.claims]

@@ -1,6 +1,6 @@
 """The largest Guaranteed pods of one container that a node would still take."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations
 
 from numafit.demand import demand_of
@@ -27,12 +27,18 @@ def largest_pods(node: NodeInfo, totals: Totals) -> list[Size]:
     in_node = {resource: int(totals.free[resource][node.slot]) for resource in resources}
     in_node[CPU] //= 1000
     found: list[Size] = []
-    for room in sorted(_rooms(state, in_node), key=lambda size: tuple(size.values()), reverse=True):
+    for room in _largest_first(_rooms(state, in_node)):
         if not any(_is_within(room, other) for other in found) and (size := _fitting(node, state, room)):
-            found = [other for other in found if not _is_within(other, size) or other == size]
-            found += [] if any(_is_within(size, other) for other in found) else [size]
-    found.sort(key=lambda size: tuple(size.values()), reverse=True)
-    return [{resource: amount for resource, amount in size.items() if amount} for size in found]
+            found.append(size)
+    largest: list[Size] = []
+    for size in _largest_first(found):
+        if not any(_is_within(size, other) for other in largest):
+            largest.append(size)
+    return [{resource: amount for resource, amount in size.items() if amount} for size in largest]
+
+
+def _largest_first(sizes: Iterable[Size]) -> list[Size]:
+    return sorted(sizes, key=lambda size: tuple(size.values()), reverse=True)
 
 
 def _rooms(state: NodeState, in_node: Size) -> Iterator[Size]:

@@ -90,7 +90,7 @@ def _node_zones(snapshot: Snapshot, node: NodeInfo) -> NodeZones:
         _settings(state.machine),
         _zones(state),
         sorted(_holders(node, report, knows_pods), key=lambda holder: (not holder.zones, holder.zones, holder.pod)),
-        largest_pods(node, snapshot.cluster.index(Totals)) if knows_pods else (),
+        largest_pods(node, snapshot.cluster.index(Totals)),
     )
 
 

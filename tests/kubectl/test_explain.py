@@ -1,0 +1,140 @@
+"""`explain`: causes, and changes that would let a pod or a gang run."""
+
+from msgspec.structs import replace
+
+from testbed import container, pod
+from testbed.paper import POLICY
+from tests.scheduler.rig import guaranteed, pod_group
+
+
+def changes(result):
+    return [(remedy["change"], remedy["nodes"]) for remedy in result["remedies"]]
+
+
+def test_causes_come_with_their_nodes_and_each_has_a_way_out(world):
+    world.node("a", (3, 3))
+    world.node("b", (3, 2))
+    world.node("cordoned", spec={"unschedulable": True})
+    world.node("tainted", spec={"taints": [{"key": "gpu", "effect": "NoSchedule"}]})
+    world.node("tiny", (1, 1))
+    world.add(guaranteed("p", 4))
+    result = world.explain("p")
+    assert {cause["cause"]: cause["nodes"] for cause in result["causes"]} == {
+        'no single zone has room for container "app"': ["a", "b"],
+        "too little cpu is free": ["tiny"],
+        "the taint gpu is not tolerated": ["tainted"],
+        "the node is cordoned": ["cordoned"],
+    }
+    assert [change for change, _ in changes(result)] == [
+        'Ask for 3 CPUs instead of 4 in "app"',
+        "Uncordon cordoned (the node is cordoned)",
+        "Tolerate the taints of tainted (the taint gpu is not tolerated)",
+    ]
+    assert world.run("explain", "pod/p").status == 1
+
+
+def test_it_warns_that_no_autoscaler_will_help_only_where_zones_are_the_obstacle(world):
+    world.node("n1", (3, 3))
+    world.node("unreported", (3, 3), report=False)
+    world.add(guaranteed("split", 4), guaranteed("huge", 7))
+    assert "autoscaler" in world.run("explain", "split").out
+    assert "autoscaler" not in world.run("explain", "huge").out
+
+
+def test_a_change_that_would_not_be_enough_is_not_offered(world):
+    world.node("n1", (3, 3), spec={"unschedulable": True})
+    world.add(guaranteed("p", 4))
+    assert changes(world.explain("p")) == []
+    assert "No single change" in world.run("explain", "p").out
+
+
+def test_an_init_container_that_ties_the_pod_to_a_zone_is_the_first_thing_to_change(world):
+    world.node("n1", (4, 16))
+    world.add(pod("p", container("app", 12, "1Gi"), init=[container("setup", 1, "1Gi")], schedulerName="numafit"))
+    result = world.explain("p")
+    assert 'init container "setup" takes zone 0' in result["causes"][0]["cause"]
+    assert changes(result)[0][0].startswith('Ask for 999m cpu in the init container "setup"')
+
+
+def test_memory_is_cut_to_what_a_zone_has(world):
+    world.node("n1", memory_gib=100)
+    world.add(guaranteed("p", 2, "150Gi"))
+    assert changes(world.explain("p")) == [('Ask for 100Gi memory instead of 150Gi in "app"', ["n1"])]
+
+
+def test_a_cut_respects_whole_cores(world):
+    world.node("n1", (71, 71), policy=replace(POLICY, cpu_options=(("full-pcpus-only", "true"),)))
+    world.add(guaranteed("p", 100))
+    assert changes(world.explain("p")) == [('Ask for 70 CPUs instead of 100 in "app"', ["n1"])]
+
+
+def test_two_resources_are_cut_where_one_is_not_enough(world):
+    world.node("n1", (8, 8))
+    world.add(guaranteed("p", 10, "40Gi"))
+    assert changes(world.explain("p")) == [('Ask for 8 cpu, 32Gi memory in "app"', ["n1"])]
+
+
+def test_it_names_the_pod_whose_end_would_make_room_and_whom_the_scheduler_would_preempt(world):
+    world.node("n1", (8, 4))
+    world.running(guaranteed("big", 6), "n1")
+    world.running(guaranteed("small", 1), "n1")
+    world.add(guaranteed("p", 7), guaranteed("urgent", 7, priority=100))
+    assert ("End or move default/big", ["n1"]) in changes(world.explain("p"))
+    assert (world.explain("p")["preempts"], world.explain("urgent")["preempts"]) == ([], ["default/big"])
+
+
+def test_a_gang_is_explained_whole_by_its_name_or_by_a_member(world):
+    world.node("n1", (7, 7))
+    world.add(pod_group("g", 3), *(guaranteed(f"m{index}", 4, group="g") for index in range(3)))
+    result = world.explain("podgroup", "g")
+    assert result["message"].startswith('2 of the 3 members that the gang "g" needs fit')
+    assert changes(result) == [
+        ('Ask for 3 CPUs instead of 4 in "app", in each of 3 members', ["n1"]),
+        ("Lower minMember from 3 to 2", ["n1"]),
+    ]
+    assert world.explain("m0")["remedies"] == world.explain("g")["remedies"] == result["remedies"]
+
+
+def test_a_gang_may_lack_members_or_its_group(world):
+    world.node("n1")
+    world.add(pod_group("few", 3), guaranteed("a", group="few"), guaranteed("b", group="none"), pod_group("empty", 2))
+    assert "has 1 of the 3 members" in world.run("explain", "pg/few").out
+    assert 'the PodGroup "none" does not exist' in world.run("explain", "b").out
+    assert "has 0 of the 2 members" in world.run("explain", "empty").out
+
+
+def test_pods_that_do_not_wait_for_room(world):
+    world.node("n1", (2, 8))
+    world.running(guaranteed("running", 4), "n1")
+    refused = guaranteed("refused", 9, nodeName="n1") | {
+        "status": {"phase": "Failed", "reason": "TopologyAffinityError"}
+    }
+    world.add(refused, guaranteed("new"), guaranteed("gated", schedulingGates=[{"name": "quota"}]))
+    for name, status, text in [
+        ("running", 0, "it is on n1, zone 1"),
+        ("refused", 1, "refused it with TopologyAffinityError"),
+        ("new", 0, "it fits now, on n1"),
+        ("gated", 1, "scheduling gates"),
+    ]:
+        done = world.run("explain", name)
+        assert done.status == status
+        assert text in done.out
+
+
+def test_the_schedulers_config_decides_which_pods_are_its_own_and_how_they_are_judged(world):
+    world.node("n1", report=False, labels={"numa": "no"})
+    world.add(guaranteed("p", schedulerName="hpc"))
+    args = {"name": "NodeResourceTopologyMatch", "args": {"nodesWithoutTopology": {"matchLabels": {"numa": "no"}}}}
+    header = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+    config = world.save("config.json", header | {"profiles": [{"schedulerName": "hpc", "pluginConfig": [args]}]})
+    without = world.explain("p")
+    assert without["reason"] == "WaitingForTopology"
+    assert 'its schedulerName is "hpc"' in without["notes"][0]
+    assert world.explain("p", "--config", config)["state"] == "fits"
+
+
+def test_a_pod_in_another_namespace_is_pointed_out(world):
+    world.node("n1")
+    world.add(guaranteed("p", namespace="ml"))
+    assert world.run("explain", "p").err.endswith("in the namespace default; try -n ml\n")
+    assert world.explain("p", "-n", "ml")["state"] == "fits"
