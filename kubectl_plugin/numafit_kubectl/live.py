@@ -50,7 +50,10 @@ class Live:
                 while not self._stirred.is_set() and cluster.clock() < cluster.next_deadline:  # noqa: ASYNC110
                     await asyncio.sleep(REDRAW_SECONDS)
 
-        await run_together(redraw(), *(watch.run() for watch in watches))
+        try:
+            await run_together(redraw(), *(watch.run() for watch in watches))
+        except* BrokenPipeError:
+            raise BrokenPipeError from None
 
     async def _list(self, path: str, watch: Watch[Any]) -> None:
         try:

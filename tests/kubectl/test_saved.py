@@ -55,6 +55,7 @@ FORMS = {
     "json with a comment and tabs": ("# saved\n" + json.dumps(LIST, indent="\t")).encode(),
     "json stream": "\n".join(map(json.dumps, PODS)).encode(),
     "json documents": "\n---\n".join(map(json.dumps, PODS)).encode(),
+    "whole numbers with a point": YAML.replace("nodeSelector:", "priority: 0.0").encode(),
     "typed list": json.dumps({"apiVersion": "v1", "kind": "PodList", "items": BARE}).encode(),
     "lists in a list": json.dumps(LIST | {"items": [LIST, LIST | {"items": None}]}).encode(),
 }
@@ -103,7 +104,13 @@ REFUSED = {
     "no objects": b"# nothing\n",
     "it is not text": gzip.compress(YAML.encode(), mtime=0),
     '"apiVersion" appears twice: put --- between objects at line 13': YAML.replace("---\n", "").encode(),
-    "at line 4": YAML.replace("  name: first", "\tname: first").encode(),
+    "Markdown fence": f"```yaml\n{YAML}```\n".encode(),
+    "only # starts a comment": ("// saved\n" + json.dumps(LIST, indent=2)).encode(),
+    "a key has a no-break space": YAML.replace("  schedulerName", "\xa0\xa0schedulerName")
+    .replace("  node", "#")
+    .encode(),
+    "no-break space": YAML.replace("kind: ", "kind:\xa0").encode(),
+    "tabs, and there is one at line 4": YAML.replace("  name: first", "\tname: first").encode(),
     "template that was not rendered": YAML.replace("first", "{{ .Release.Name }}").encode(),
     "where a Kubernetes object is expected": b"NAME  READY\nweb   1/1\n",
     "the object 'p' has no kind": b"metadata: {name: p}",

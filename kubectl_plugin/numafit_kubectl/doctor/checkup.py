@@ -124,7 +124,7 @@ def _scheduler(snapshot: Snapshot, installation: Installation) -> Iterator[Findi
 
 
 def _refusals(snapshot: Snapshot) -> Iterator[tuple[str, Finding]]:
-    found = {}
+    found: dict[tuple[str, Finding], None] = {}
     for pod in snapshot.cluster.pods.values():
         if pod.refused and pod.reason in list(Reason):
             if pod.placement:

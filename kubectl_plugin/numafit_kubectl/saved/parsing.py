@@ -18,6 +18,13 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _SCALARS = yaml.SafeLoader("")
 _TYPED = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
+# What the parser's own words would not tell, by how a line near the fault starts.
+_SLIPS = {
+    "```": "a Markdown fence was pasted with it,",
+    r"\s*(//|/\*)": "only # starts a comment, and there is another kind near the fault",
+    ".*\xa0": "a no-break space, as copied from a web page, is near the fault",
+    " *\t": "YAML cannot be indented with tabs, and there is one",
+}
 _NO_KEY: Any = object()
 
 
@@ -30,8 +37,13 @@ def parse_documents(text: str) -> list[Any]:
         except json.JSONDecodeError as error:
             if len(text) > MAX_LENIENT:
                 raise ValueError(f"it is not valid JSON, or is cut short, at line {error.lineno}") from None
-    # Files that were joined keep their byte order marks.
-    return list(_yaml_documents(text.replace("\n\ufeff", "\n")))
+    try:
+        return list(_yaml_documents(text.replace("\n\ufeff", "\n")))  # joined files keep their byte order marks
+    except yaml.MarkedYAMLError as error:
+        lines = text.split("\n", error.problem_mark.line + 1)[:-1][-3:] if error.problem_mark else []
+        if slip := next((slip for sign, slip in _SLIPS.items() if any(re.match(sign, line) for line in lines)), ""):
+            error.problem = slip
+        raise
 
 
 def _finished(fields: dict[str, Any]) -> Any:
@@ -49,7 +61,7 @@ def _skip_space(text: str, position: int) -> int:
 
 
 def _json_documents(text: str, position: int) -> list[Any]:
-    documents, decoder = [], json.JSONDecoder(object_hook=_finished)
+    documents, decoder = [], json.JSONDecoder(object_hook=_finished, parse_float=lambda t: _whole(float(t)))
     try:
         while position < len(text):
             document, end = decoder.raw_decode(text, position)
@@ -80,6 +92,8 @@ def _yaml_documents(text: str) -> Iterator[Any]:
         if isinstance(event, yaml.ScalarEvent):
             if key is _NO_KEY and type(into) is dict:
                 key = anchors[event.anchor] = event.value
+                if "\xa0" in key:
+                    raise _fault(event, "a key has a no-break space, as copied from a web page,")
                 if len(outer) == 1 and key in into:
                     raise _fault(event, f'"{key[:40]}" appears twice: put --- between objects')
                 continue
@@ -121,7 +135,12 @@ def _scalar(text: str) -> Any:
     tag = _SCALARS.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
     if tag not in _TYPED or ":" in text:
         return text
-    return _SCALARS.yaml_constructors[tag](_SCALARS, yaml.ScalarNode(tag, text))
+    return _whole(_SCALARS.yaml_constructors[tag](_SCALARS, yaml.ScalarNode(tag, text)))
+
+
+def _whole(value: Any) -> Any:
+    """kubectl sends 2.0 as 2."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _merged(fields: dict[str, Any], end: yaml.Event) -> dict[str, Any]:
