@@ -67,7 +67,9 @@ class Metrics(Collector):
         self._policies, self._claims = planner.cluster.index(NumaPolicies), planner.cluster.index(Claims)
         self.dropped_events = counter("numafit_scheduler_dropped_events", "Events that could not be written.")
         self.unwritten = gauge("numafit_scheduler_unwritten_notices", "Events and conditions yet to be written.")
-        self.refusals.labels("TopologyAffinityError")
+        # An alert on `increase` misses a counter's first step unless the series was there before.
+        for reason in ("TopologyAffinityError", "UnexpectedAdmissionError", "SMTAlignmentError"):
+            self.refusals.labels(reason)
         for cause in ("timeout", "refused"):
             self.broken_gangs.labels(cause)
         for profile in planner.placers:

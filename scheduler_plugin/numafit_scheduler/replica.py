@@ -21,7 +21,8 @@ from numafit_scheduler.scheduler import Scheduler
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.writer import Writer
 
-STOP_SECONDS = 5
+FINISH_SECONDS = 15  # with the next, within a pod's default grace period
+RELEASE_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
@@ -76,13 +77,13 @@ class Replica:
         """The watches go on to the last, since a gang's member may be waiting for the report that clears it."""
         self._stopping = True
         self._take_stock()
-        finished = await self._scheduler.binder.finish(STOP_SECONDS)
+        finished = await self._scheduler.binder.finish(FINISH_SECONDS)
         work.cancel()
         await asyncio.gather(work, return_exceptions=True)
         # A bind whose outcome is open keeps the lease: the successor must not plan before it has landed.
         if finished and self._elector:
             with contextlib.suppress(TimeoutError, SetupError):
-                await asyncio.wait_for(self._elector.release(), STOP_SECONDS)
+                await asyncio.wait_for(self._elector.release(), RELEASE_SECONDS)
 
     def _may_write(self) -> bool:
         return self._elector is None or self._elector.is_leading()

@@ -1,0 +1,70 @@
+# Without the Prometheus Operator, what is under `spec` is a rule file as it stands.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: numafit
+  namespace: numafit
+spec:
+  groups:
+    - name: numafit-scheduler
+      rules:
+        - alert: NumafitNoLeader
+          expr: absent(leader_election_master_status{job="numafit-scheduler"} == 1)
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: No replica of numafit-scheduler leads, so its pods stay Pending.
+        - alert: NumafitSchedulerNotSynced
+          expr: numafit_scheduler_synced == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.pod }} has a broken watch and cannot schedule. Its /readyz names the cause."
+        - alert: NumafitSchedulingErrors
+          expr: rate(scheduler_schedule_attempts_total{job="numafit-scheduler", result="error"}[5m]) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Binds keep failing. The pods whose reason is SchedulerError give the cause.
+        - alert: NumafitKubeletRefusedPods
+          expr: increase(numafit_scheduler_kubelet_refusals_total[15m]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "A kubelet answered {{ $labels.reason }} to a pod that numafit bound. See its PredictionFailed event."
+        - alert: NumafitGangIncomplete
+          expr: numafit_scheduler_incomplete_gangs > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: A gang is partly bound and holds room to no purpose. See its GangIncomplete event.
+        - alert: NumafitPodsBlockedByZones
+          expr: numafit_scheduler_pods_blocked_by_zones > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: Pods fit a node's totals but none of its zones, so an autoscaler adds no node for them.
+        - alert: NumafitReportsNotTrusted
+          expr: max by (report) (numafit_scheduler_nodes{report=~"stale|overdue|malformed"}) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} nodes take no zoned pods, because their NRT is {{ $labels.report }}."
+        - alert: NumafitMissedWakeUps
+          expr: increase(numafit_scheduler_rescued_pods_total[1h]) > 0
+          labels: {severity: info}
+          annotations:
+            summary: Only the periodic retry placed some pods, so they waited longer than they had to.
+    - name: numafit-agent
+      rules:
+        - alert: NumafitAgentFailing
+          expr: sum by (node, stage) (rate(numafit_agent_errors_total[5m])) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "The agent on {{ $labels.node }} keeps failing at the stage {{ $labels.stage }}. See its log."
+        - alert: NumafitAgentInexact
+          expr: numafit_agent_inexact == 1
+          for: 30m
+          labels: {severity: info}
+          annotations:
+            summary: "The agent on {{ $labels.node }} cannot use the kubelet's state files, so its report is less exact."
