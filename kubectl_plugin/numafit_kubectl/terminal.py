@@ -3,15 +3,15 @@
 import os
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 import msgspec
 from msgspec import Struct
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.live import Live
 from rich.padding import Padding
-from rich.table import Table
+from rich.segment import Segment
 from rich.text import Text
 
 from numafit.resources import CPU, format_amount
@@ -19,6 +19,7 @@ from numafit.text import printable
 
 GOOD, POOR, BAD, QUIET, STRONG = "green", "yellow", "red", "dim", "bold"
 _UNLIMITED = 1 << 16
+_GAP = 2
 
 
 class Result(Struct, frozen=True, rename="camel"):
@@ -26,7 +27,7 @@ class Result(Struct, frozen=True, rename="camel"):
 
 
 def _console() -> Console:
-    """Lines are cut to fit a terminal, but never a pipe."""
+    """Text is wrapped to fit a terminal, but never a pipe."""
     is_terminal = sys.stdout.isatty()
     return Console(
         force_terminal=is_terminal,
@@ -41,7 +42,7 @@ def _console() -> Console:
 def show(parts: Iterable[RenderableType]) -> None:
     console = _console()
     with console.capture() as capture:
-        console.print(Group(*parts))
+        console.print(Group(*parts), crop=False)
     text = "".join(f"{line.rstrip(' ')}\n" for line in capture.get().split("\n")[:-1])
     sys.stdout.write(text.encode(console.encoding, "backslashreplace").decode(console.encoding))
 
@@ -103,14 +104,26 @@ def _json_escaped(char: str) -> str:
     return "".join(f"\\u{units[start : start + 4]}" for start in range(0, len(units), 4))
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Text]]) -> Table:
-    """In kubectl's style. Only the last column wraps."""
-    grid = Table(box=None, pad_edge=False, padding=(0, 1), header_style=STRONG)
-    for index, header in enumerate(headers, 1):
-        grid.add_column(plain(header), no_wrap=index < len(headers), overflow="fold")
-    for row in rows:
-        grid.add_row(*row)
-    return grid
+class Table:
+    """In kubectl's style. rich's own would cut figures short to fit a terminal, and is slow at thousands of rows."""
+
+    def __init__(self, headers: Sequence[str], rows: Iterable[Sequence[Text]], optional: Sequence[str] = ()) -> None:
+        """The `optional` columns are dropped, in that order, until the rest fit."""
+        self._rows = [[plain(header, STRONG) for header in headers], *rows]
+        self._optional = [headers.index(header) for header in optional]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        widths = {
+            i: _GAP + max(cell.cell_len for cell in cells) for i, cells in enumerate(zip(*self._rows, strict=True))
+        }
+        for column in self._optional:
+            if sum(widths.values()) - _GAP > options.max_width:
+                del widths[column]
+        for row in self._rows:
+            for column, width in widths.items():
+                yield from Text.assemble(row[column]).render(console)
+                yield Segment(" " * (width - row[column].cell_len))
+            yield Segment.line()
 
 
 def bar(free: int, total: int, width: int) -> Text:

@@ -1,6 +1,5 @@
 """`zones`, and what all commands share: flags, errors and the terminal."""
 
-import os
 import subprocess
 import sys
 
@@ -15,6 +14,12 @@ from numafit_scheduler.state.totals import Totals
 from testbed import container, pod
 from testbed.paper import GIB, GPU, POLICY
 from tests.scheduler.rig import Rig, guaranteed
+
+
+def set_screen(monkeypatch, is_terminal, **variables):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    for name, value in {"TERM": "xterm", **variables}.items():
+        monkeypatch.setenv(name, value)
 
 
 def only_node(world):
@@ -143,9 +148,14 @@ def test_text_from_the_cluster_is_neither_markup_nor_an_escape(world, words):
 )
 def test_colour_is_only_for_a_terminal(world, monkeypatch, is_terminal, no_color, coloured):
     world.node("n1")
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
-    monkeypatch.setattr(os, "environ", {"TERM": "xterm", "NO_COLOR": no_color, "FORCE_COLOR": "1"})
+    set_screen(monkeypatch, is_terminal, NO_COLOR=no_color, FORCE_COLOR="1")
     assert ("\x1b[" in world.run("zones").out) == coloured
+
+
+def test_a_narrow_terminal_loses_whole_columns_and_no_figure_is_cut_short(world, monkeypatch):
+    world.node("n1")
+    set_screen(monkeypatch, True, NO_COLOR="1", COLUMNS="40")
+    assert world.run("zones").out.splitlines()[1] == "n1    0     ████████ 16/16  ████ 32Gi/32Gi  16 CPUs, 32Gi"
 
 
 def test_help_needs_none_of_the_slow_imports():

@@ -17,11 +17,11 @@ from numafit_kubectl.terminal import (
     POOR,
     STRONG,
     Result,
+    Table,
     counted,
     indented,
     plain,
     some_of,
-    table,
     zones_text,
 )
 from numafit_scheduler.pod import PodInfo
@@ -99,10 +99,10 @@ def draw(result: Forecast, wide: bool) -> Iterator[RenderableType]:
             for o in result.workloads
             for each in o.placed
         )
-        yield table(["WORKLOAD", "POD", "NODE", "ZONE"], rows)
+        yield Table(["WORKLOAD", "POD", "NODE", "ZONE"], rows)
     else:
         rows = ([plain(_title(o)), _score(o.fit, o.pods, f"{o.fit}/{o.pods}"), _places(o)] for o in result.workloads)
-        yield table(["WORKLOAD", "FIT", "WHERE"], rows)
+        yield Table(["WORKLOAD", "FIT", "WHERE"], rows)
     for outcome in result.workloads:
         if outcome.preempts:
             names = some_of(outcome.preempts, len(outcome.preempts) if wide else PLACES_NAMED)

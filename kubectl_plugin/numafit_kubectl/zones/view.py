@@ -12,12 +12,12 @@ from numafit_kubectl.terminal import (
     POOR,
     QUIET,
     STRONG,
+    Table,
     amounts_text,
     bar,
     counted,
     plain,
     some_of,
-    table,
     zones_text,
 )
 from numafit_kubectl.zones.largest import Size
@@ -33,7 +33,8 @@ def overview(result: Survey, wide: bool) -> Iterator[RenderableType]:
         resources = [CPU, MEMORY, *sorted(present - {CPU, MEMORY})]
         short = _short_names(resources)
         headers = ["NODE", "POLICY", "ZONE", *(f"FREE {short[r].upper()}" for r in resources), "LARGEST POD", "HELD BY"]
-        yield table(headers, (row for node in nodes for row in _rows(node, short, wide)))
+        rows = (row for node in nodes for row in _rows(node, short, wide))
+        yield Table(headers, rows, optional=() if wide else ("HELD BY", "POLICY"))
     remarks: dict[str, list[str]] = {}
     for node in result.nodes:
         for remark in node.remarks:
@@ -80,14 +81,14 @@ def _page(node: NodeZones) -> Iterator[RenderableType]:
         for zone in node.zones
         for r, room in zone.resources.items()
     )
-    yield table(["ZONE", "RESOURCE", "FREE/ALLOCATABLE", "CAPACITY"], rooms)
+    yield Table(["ZONE", "RESOURCE", "FREE/ALLOCATABLE", "CAPACITY"], rooms)
     if node.holders:
         yield _BLANK
         holders = (
             list(map(plain, (h.pod, zones_text(h.zones), h.state, h.cpus or "-", amounts_text(h.resources) or "-")))
             for h in node.holders
         )
-        yield table(["POD", "ZONE", "STATE", "CPU IDS", "HOLDS"], holders)
+        yield Table(["POD", "ZONE", "STATE", "CPU IDS", "HOLDS"], holders)
 
 
 def _gauge(resource: str, room: Room | None, width: int) -> Text:
