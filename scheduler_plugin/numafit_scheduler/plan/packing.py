@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from numafit_scheduler.plan.placer import Search
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.state.columns import Numbers
 from numafit_scheduler.state.node import NodeInfo
 from numafit_scheduler.state.trial import Trial
 from numafit_scheduler.state.zone_columns import pinned_free
@@ -73,7 +73,7 @@ class Packing:
         extend(())
         return list(found.values())
 
-    def _best(self, counts: Numbers) -> list[int]:
+    def _best(self, counts: NDArray[np.int64]) -> list[int]:
         """The rows that no other matches or beats in every shape, the most complete first."""
         left = np.argsort(-(counts / self._sizes).sum(axis=1), kind="stable")
         best: list[int] = []
