@@ -25,7 +25,9 @@ _HARDWARE = (
 )
 _KERNEL_ARGUMENTS = (
     "root=/dev/vda rw console=ttyS0 quiet panic=-1 net.ifnames=0 "
-    "mitigations=off nowatchdog cryptomgr.notests apparmor=0"  # each saves emulated time
+    "mitigations=off nowatchdog cryptomgr.notests apparmor=0 "  # each saves emulated time
+    # The eight CPUs share the host's few. Go's idle threads would spin on them all, and starve the one with work.
+    "systemd.setenv=GOMAXPROCS=2 systemd.setenv=GOGC=400"
 )
 
 
