@@ -18,7 +18,7 @@ from numafit_scheduler.storage.binding import advance, failure
 from numafit_scheduler.storage.choices import Choices
 from numafit_scheduler.storage.records import EVERYWHERE, ClaimInfo, Traits, claim_keys
 from numafit_scheduler.storage.shelf import nodes_at
-from numafit_scheduler.storage.stock import Stock, concerns
+from numafit_scheduler.storage.stock import Stock
 from numafit_scheduler.writer import Writer
 
 PATIENCE_SECONDS = 30  # how long a pod that waits for a volume may keep others from its node's zones
@@ -62,11 +62,11 @@ class VolumeBinding(Rule):
 
     def is_helped(self, pod: PodInfo, event: Event) -> bool:
         if event.change is Change.VOLUME_CLAIM:
-            return concerns(event, pod)
+            return event.key in claim_keys(pod)
         # A pod that is withdrawn gives back the volumes that were chosen for it.
         if event.pod and (event.pod.spec.node_name or not event.pod.spec.volumes):
             return False
-        return bool(pod.group or self._choices.waiting(pod))
+        return bool(self._choices.waiting(pod))
 
     async def prepare(self, pod: PodInfo, node: NodeInfo, writer: Writer) -> None:
         if not pod.spec.volumes:

@@ -9,7 +9,7 @@ from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Mask
 from numafit_scheduler.state.events import Change, Event
 from numafit_scheduler.storage.attachments import Attachments
-from numafit_scheduler.storage.stock import concerns
+from numafit_scheduler.storage.records import claim_keys
 
 
 class VolumeLimits(Rule):
@@ -28,7 +28,7 @@ class VolumeLimits(Rule):
 
     def is_helped(self, pod: PodInfo, event: Event) -> bool:
         if event.pod is None:
-            return event.change is Change.ATTACH_ROOM or concerns(event, pod)
+            return event.change is Change.ATTACH_ROOM or event.key in claim_keys(pod)
         if not event.pod.spec.volumes:
             return False
         # An arrival helps if it brings a volume that this pod would share.

@@ -12,7 +12,7 @@ from numafit_scheduler.state.events import Change, Event
 from numafit_scheduler.state.index import Index
 from numafit_scheduler.state.node import NodeInfo
 from numafit_scheduler.storage.records import claim_keys
-from numafit_scheduler.storage.stock import Stock, concerns
+from numafit_scheduler.storage.stock import Stock
 
 _Disk = tuple[str, ...]
 
@@ -62,19 +62,23 @@ class VolumeRestrictions(Rule):
 
     def is_helped(self, pod: PodInfo, event: Event) -> bool:
         if event.pod is None:
-            return concerns(event, pod)
+            return event.key in claim_keys(pod)
         return bool(event.pod.spec.volumes) and not _used_by(pod).isdisjoint(_used_by(event.pod))
 
     def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
         size = self.cluster.size
         for key in claim_keys(pod):
             claim = self._stock.claims.get(key)
-            if claim and "ReadWriteOncePod" in claim.traits.access_modes and key in self._stock.users.by_slot:
+            if claim and "ReadWriteOncePod" in claim.traits.access_modes and self._is_in_use(key):
                 yield f'another pod uses the ReadWriteOncePod claim "{claim.name}"', mask_of(size, ())
         for name, disk, shares in _disks(pod):
             for other_shares in (False,) if shares else (False, True):
                 if slots := self._users.by_slot.get((disk, other_shares)):
                     yield f'another pod has mounted the disk of the volume "{name}"', ~mask_of(size, slots)
+
+    def _is_in_use(self, key: str) -> bool:
+        """A pod on a node that has been deleted does not count."""
+        return any(self.cluster.present[slot] for slot in self._stock.users.by_slot.get(key, ()))
 
 
 def _used_by(pod: PodInfo) -> set[str | _Disk]:

@@ -11,7 +11,7 @@ from numafit_scheduler.state.columns import Mask
 from numafit_scheduler.state.events import Change, Event
 from numafit_scheduler.state.node_labels import NodeLabels
 from numafit_scheduler.storage.records import claim_keys
-from numafit_scheduler.storage.stock import Stock, concerns
+from numafit_scheduler.storage.stock import Stock
 
 # Each label, and the one that stands in for it on a node that lacks it.
 _LABELS = {
@@ -36,7 +36,7 @@ class VolumeZone(Rule):
         return objections(self._verdicts(pod), nodes)
 
     def is_helped(self, pod: PodInfo, event: Event) -> bool:
-        return concerns(event, pod)
+        return event.key in claim_keys(pod)
 
     def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
         for key, ephemeral in claim_keys(pod).items():

@@ -165,11 +165,6 @@ class Stock(Index):
         self.cluster.announce(Event(Change.VOLUME_CLAIM, key=key))
 
 
-def concerns(event: Event, pod: PodInfo) -> bool:
-    """Whether news of a claim is about one of this pod's. A gang's member listens for its fellows too."""
-    return event.key.startswith(f"{pod.namespace}/") and (bool(pod.group) or event.key in claim_keys(pod))
-
-
 def _named_claim(volume: VolumeInfo | None) -> str:
     return f"{volume.claim.namespace}/{volume.claim.name}" if volume and volume.claim else ""
 
