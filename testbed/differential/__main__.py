@@ -1,0 +1,31 @@
+"""python -m testbed.differential: exits with 1 if the two schedulers differ on any pod."""
+
+import argparse
+import sys
+
+from .profiles import FILTERS, SCORES
+from .run import PODS_PER_ROUND, Tally, compare
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m testbed.differential", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="that of the first cluster; the others follow on")
+    parser.add_argument("--clusters", type=int, default=40, help=f"each judges {2 * PODS_PER_ROUND} pods")
+    options = parser.parse_args()
+
+    def progress(seed: int, tally: Tally) -> None:
+        print(f"seed {seed}: {tally.pods} pods so far, {len(tally.differences)} differences", file=sys.stderr)
+
+    tally = compare(range(options.seed, options.seed + options.clusters), progress)
+    for difference in tally.differences:
+        print(difference)
+    print(f"{'Rule':32} {'Alone excluded a node':>22} {'Ranked the nodes':>17}")
+    for name in dict.fromkeys((*FILTERS, *SCORES)):
+        print(f"{name:32} {tally.decisive.get(name, ''):>22} {tally.ranked.get(name, ''):>17}")
+    print(f"{tally.pods} pods, of which {tally.unschedulable} fit nowhere; {tally.pairs} feasible nodes in all")
+    print(f"{len(tally.differences)} differences")
+    return bool(tally.differences)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,16 @@
+"""A short run of `python -m testbed.differential`."""
+
+import pytest
+
+from testbed.differential.profiles import FILTERS, SCORES
+from testbed.differential.run import compare
+
+
+@pytest.mark.testbed
+@pytest.mark.timeout(900)
+def test_kube_scheduler_finds_the_same_nodes_and_scores():
+    tally = compare(range(3))
+
+    assert not tally.differences, "\n".join(tally.differences)
+    assert tally.decisive.keys() >= set(FILTERS)
+    assert tally.ranked.keys() >= set(SCORES)

@@ -1,0 +1,137 @@
+"""Ports, resources, cordons, taints and DRA: their wake-ups and messages, and the checks on each rule's args."""
+
+import pytest
+
+from numafit.errors import SetupError
+from tests.scheduler.rig import Rig, configured
+from tests.scheduler.rules.manifests import PREFERRED, REQUIRED, ZONE, add_nodes, plain
+
+HTTP = [{"containerPort": 80, "hostPort": 80}]
+
+
+def test_a_pod_waits_for_a_host_port_and_wakes_only_when_that_is_freed(rig):
+    rig.add_node("n1")
+    rig.run(plain("holder", ports=HTTP), "n1")
+    rig.run(plain("bystander"), "n1")
+    rig.create(plain("web", ports=HTTP))
+    assert rig.schedule() == {}
+    assert rig.message("web") == "0/1 nodes fit: on 1, the host port 80/TCP is taken"
+
+    rig.delete("bystander")
+    rig.schedule()
+    assert rig.attempts == 1
+
+    rig.finish("holder")
+    assert rig.schedule() == {"web": "n1"}
+
+
+def test_a_gangs_members_do_not_share_a_host_port(rig):
+    rig.add_node("n1")
+    rig.add_group("job", 2)
+    rig.create(*(plain(f"m{n}", group="job", ports=HTTP) for n in range(2)))
+    assert rig.schedule() == {}
+
+    rig.add_node("n2")
+    assert sorted(rig.schedule().values()) == ["n1", "n2"]
+
+
+def test_a_pod_that_shrinks_frees_its_room_only_once_the_kubelet_has_resized_it(rig):
+    def holding(cpu):
+        amounts = {"cpu": cpu}
+        return {
+            "containerStatuses": [{"name": "app", "resources": {"requests": amounts}, "allocatedResources": amounts}]
+        }
+
+    rig.add_node("n1")
+    rig.run(plain("big", cpu="30"), "n1")
+    rig.update("big", spec={"containers": plain("big", cpu="1")["spec"]["containers"]}, status=holding("30"))
+    rig.create(plain("new", cpu="10"))
+    assert rig.schedule() == {}
+
+    rig.update("big", status=holding("1"))
+    assert rig.schedule() == {"new": "n1"}
+
+
+def test_a_pod_with_an_ignored_resource_wakes_when_the_rest_comes_free(tmp_path):
+    args = {"ignoredResourceGroups": ["example.org"]}
+    plugins = {"multiPoint": {"disabled": [{"name": "NodeResourceTopologyMatch"}]}}
+    rig = Rig(configured(tmp_path, {"plugins": plugins, "pluginConfig": [{"name": "NodeResourcesFit", "args": args}]}))
+    rig.add_node("n1")
+    rig.run(plain("filler", cpu="32"), "n1")
+    licensed = plain("licensed")
+    licensed["spec"]["containers"][0]["resources"]["limits"] = {"example.org/licence": "1"}
+    rig.create(licensed)
+    assert rig.schedule() == {}
+
+    rig.delete("filler")
+    assert rig.schedule() == {"licensed": "n1"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ({"unschedulable": True}, "the node is cordoned"),
+        ({"taints": [{"key": "gpu", "effect": "NoSchedule"}]}, "the taint gpu is not tolerated"),
+    ],
+)
+def test_a_pod_wakes_when_its_node_is_opened(rig, spec, cause):
+    node = rig.add_node("n1", spec=spec)
+    rig.create(plain("web"))
+    assert rig.schedule() == {}
+    assert rig.message("web") == f"0/1 nodes fit: on 1, {cause}"
+
+    rig.put_node(node.node())
+    assert rig.schedule() == {"web": "n1"}
+
+
+def test_a_profiles_weights_decide_between_a_preference_and_a_soft_taint(tmp_path):
+    def chosen(**profile):
+        rig = Rig(configured(tmp_path, profile))
+        rig.add_node("liked", labels={ZONE: "a"}, spec={"taints": [{"key": "spot", "effect": "PreferNoSchedule"}]})
+        add_nodes(rig, other="b")
+        in_a = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["a"]}]}
+        rig.create(plain("web", affinity={"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": in_a}]}}))
+        return rig.schedule()["web"]
+
+    assert chosen() == "other"
+    assert chosen(plugins={"score": {"enabled": [{"name": "NodeAffinity", "weight": 4}]}}) == "liked"
+    assert chosen(plugins={"score": {"disabled": [{"name": "TaintToleration"}]}}) == "liked"
+
+
+def test_a_pod_with_a_resource_claim_is_held_and_told_why(rig):
+    rig.add_node("n1")
+    rig.create(plain("dra", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]))
+
+    assert rig.schedule() == {}
+    assert rig.why("dra") == "Unsupported"
+    assert "resource claims (DRA)" in rig.message("dra")
+
+
+def added(**expression):
+    return {"addedAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [{"key": "a", **expression}]}]}}}
+
+
+def listed(**constraint):
+    return {"defaultingType": "List", "defaultConstraints": [{"topologyKey": ZONE, **constraint}]}
+
+
+@pytest.mark.parametrize(
+    ("plugin", "args", "complaint"),
+    [
+        ("NodeAffinity", added(operator="in", values=["b"]), "'in'"),
+        ("NodeAffinity", added(operator="In", value="b"), "unknown key `value`"),
+        ("NodeAffinity", added(operator="In"), "In needs values"),
+        ("NodeAffinity", added(operator="Gt", values=["b"]), "one whole number"),
+        ("NodeResourcesFit", {"scoringStrategy": {"type": "RequestedToCapacityRatio"}}, "shape"),
+        ("NodeResourcesFit", {"ignoredResourceGroups": ["example.com/gpu"]}, "before the slash"),
+        ("NodeResourcesBalancedAllocation", {"resources": [{"name": "cpu", "weight": 2}]}, "weight 1"),
+        ("InterPodAffinity", {"hardPodAffinityWeight": 101}, "from 0 to 100"),
+        ("PodTopologySpread", listed() | {"defaultingType": "System"}, "defaultingType List"),
+        ("PodTopologySpread", listed(maxSkew=0), "maxSkew above 0"),
+        ("PodTopologySpread", listed(labelSelector={}), "cannot have a labelSelector"),
+        ("VolumeBinding", {"bindTimeoutSeconds": -1}, "negative"),
+    ],
+)
+def test_args_that_make_no_sense_are_refused(tmp_path, plugin, args, complaint):
+    with pytest.raises(SetupError, match=f"in the args of {plugin}: .*{complaint}"):
+        configured(tmp_path, {"pluginConfig": [{"name": plugin, "args": args}]})
