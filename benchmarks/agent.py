@@ -32,29 +32,32 @@ Events = Iterator[tuple[str, Object]]
 class Bench:
     def __init__(self, cluster: Cluster) -> None:
         self._api = cluster.api
-        self._agent = start_agent(cluster, cluster.add_node(NODE)).wait_ready()
+        self._node = cluster.add_node(NODE)
+        self._agent = start_agent(cluster, self._node).wait_ready()
         self._names = (f"pod-{number}" for number in itertools.count())
 
     def delay(self) -> None:
-        binds, deletes = [], []
+        binds, reactions, deletes = [], [], []
         with self._api.watch(NRT_PATH) as events:
             for _ in range(ROUNDS):
-                pods = self._create_pods()
+                pods, shown = self._create_pods(), {}
                 for name, uid in pods.items():
                     time.sleep(PAUSE_SECONDS)
                     start = time.perf_counter()
                     self._api.bind(name, NODE)
                     binds.append(_until(events, uid, counted=True) - start)
+                    shown[uid] = time.time()
                 self._wait_running(pods)
+                reactions += [at - self._admitted_at(uid) for uid, at in shown.items()]
                 for name, uid in pods.items():
                     time.sleep(PAUSE_SECONDS)
                     start = time.perf_counter()
                     self._api.delete_pod(name, grace=0)
                     deletes.append(_until(events, uid, counted=False) - start)
         print(f"from the API call to the NRT on a watch, {len(binds)} one-container pods (targets: 50 and 150 ms)")
-        for what, seconds in (("bind", binds), ("forced delete", deletes)):
+        for what, seconds in (("bind", binds), ("  after admission", reactions), ("forced delete", deletes)):
             p99 = sorted(seconds)[math.ceil(0.99 * len(seconds)) - 1]
-            print(f"  {what:14}median {statistics.median(seconds) * 1000:5.1f} ms, p99 {p99 * 1000:5.1f} ms")
+            print(f"  {what:19}median {statistics.median(seconds) * 1000:5.1f} ms, p99 {p99 * 1000:5.1f} ms")
 
     def idle(self) -> None:
         pods = self._create_pods(NODE)
@@ -93,6 +96,10 @@ class Bench:
         """The UIDs, by name."""
         app, names = container(cpu=1, memory="1Gi"), itertools.islice(self._names, PODS)
         return {name: self._api.create_pod(pod(name, app, node=node))["metadata"]["uid"] for name in names}
+
+    def _admitted_at(self, uid: str) -> float:
+        """The kubelet makes this folder with the pod's own, and these pods put nothing in it."""
+        return (self._node.root_dir / "pods" / uid / "plugins").stat().st_mtime
 
     def _wait_running(self, pods: dict[str, str]) -> None:
         for name in pods:
