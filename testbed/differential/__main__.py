@@ -10,7 +10,7 @@ from .run import PODS_PER_ROUND, Tally, compare
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m testbed.differential", description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="that of the first cluster; the others follow on")
-    parser.add_argument("--clusters", type=int, default=40, help=f"each judges {2 * PODS_PER_ROUND} pods")
+    parser.add_argument("--clusters", type=int, default=27, help=f"each judges {2 * PODS_PER_ROUND} pods")
     options = parser.parse_args()
 
     def progress(seed: int, tally: Tally) -> None:

@@ -8,6 +8,7 @@ from numafit_scheduler.storage import shelf
 from testbed.differential.dice import HOSTNAME, NODE_LABELS, NODES, Dice
 from testbed.differential.pods import pod
 from tests.scheduler.rig import Rig
+from tests.scheduler.rules.manifests import claim, drop, mounts, plain, put, storage_class, volume
 
 
 def feasible(rig, name):
@@ -36,8 +37,8 @@ def test_a_state_that_has_been_through_churn_answers_as_a_new_one_does(seed, mon
     probes = [draw(f"probe{n}", None) for n in range(40)]
     names = [probe["metadata"]["name"] for probe in probes]
     with monkeypatch.context() as small:
-        for module, limit in ((counts, "MAX_COLUMNS"), (pod_counts, "MAX_COLUMNS"), (shelf, "MAX_TRAITS")):
-            small.setattr(module, limit, 5 + 60 * (seed % 2))
+        for module in (counts, pod_counts):
+            small.setattr(module, "MAX_COLUMNS", 5 + 60 * (seed % 2))
         for module in (pod_counts, node_labels):
             small.setattr(module, "MAX_KEYS", 2 + 60 * (seed % 2))
         rig, placed = rig_with(labels, probes), {}
@@ -59,3 +60,28 @@ def test_a_state_that_has_been_through_churn_answers_as_a_new_one_does(seed, mon
 
     assert churned == [feasible(fresh, name) for name in names]
     assert len({len(nodes) for nodes in churned}) > 3
+
+
+def test_free_volumes_are_found_while_they_and_their_nodes_come_and_go(rig, monkeypatch):
+    monkeypatch.setattr(shelf, "MAX_TRAITS", 2)
+    dice, kinds, volumes = Dice(0), ["a", "b", "c"], {}
+    put(rig, *map(storage_class, kinds), *(claim(kind, "5Gi", kind) for kind in kinds))
+    rig.create(*(plain(kind, volumes=mounts(kind)) for kind in kinds))
+    for step in range(1500):
+        name, node = f"v{dice.randrange(150)}", f"n{dice.randrange(30)}"
+        if volumes.pop(name, None):
+            drop(rig, "PersistentVolume", name)
+        else:
+            host = node if dice.chance(0.3) else f"absent{step}"
+            _, size, kind = volumes[name] = (host, dice.randint(1, 9), dice.choice(kinds))
+            put(rig, volume(name, host, f"{size}Gi", kind))
+        if step < 300 and step % 5 == 0:
+            if rig.nodes.pop(node, None):
+                rig.cluster.drop_node(node)
+            else:
+                rig.add_node(node, report=False)
+            rig.cluster.review()
+        if step % 7 == 0:
+            wanted = dice.choice(kinds)
+            hosts = {host for host, size, kind in volumes.values() if kind == wanted and size >= 5}
+            assert feasible(rig, wanted) == hosts & rig.nodes.keys()
