@@ -14,11 +14,12 @@ def main() -> int:
     options = parser.parse_args()
 
     def progress(seed: int, tally: Tally) -> None:
+        for difference in tally.differences:
+            if difference.startswith(f"seed {seed},"):
+                print(difference, flush=True)
         print(f"seed {seed}: {tally.pods} pods so far, {len(tally.differences)} differences", file=sys.stderr)
 
     tally = compare(range(options.seed, options.seed + options.clusters), progress)
-    for difference in tally.differences:
-        print(difference)
     print(f"{'Rule':32} {'Alone excluded a node':>22} {'Ranked the nodes':>17}")
     for name in dict.fromkeys((*FILTERS, *SCORES)):
         print(f"{name:32} {tally.decisive.get(name, ''):>22} {tally.ranked.get(name, ''):>17}")

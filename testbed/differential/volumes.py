@@ -82,7 +82,8 @@ def bound_volume(dice: Dice, name: str, namespace: str, claim_name: str) -> Obje
     spec["claimRef"] = {"namespace": namespace, "name": claim_name}
     spec["nodeAffinity"] = dice.rarely(0.4, spec["nodeAffinity"])
     if dice.chance(0.1):  # without topology, which kube-scheduler would translate to the driver's own label
-        spec |= {"csi": None, "nodeAffinity": None, "awsElasticBlockStore": {"volumeID": _ebs_id(dice)}}
+        spec |= dict.fromkeys(("csi", "nodeAffinity", "volumeAttributesClassName"))
+        spec["awsElasticBlockStore"] = {"volumeID": _ebs_id(dice)}
     elif dice.chance(0.5):
         key = dice.choice([ZONE, ZONE, OLD_ZONE, REGION])
         manifest["metadata"]["labels"][key] = "east" if key == REGION else "__".join(dice.some(NODE_LABELS[ZONE]))

@@ -44,6 +44,15 @@ class _Ratio(Args, frozen=True):
         if any(a.utilization >= b.utilization for a, b in pairwise(self.shape)):
             raise ValueError("the utilization must rise from each point of the shape to the next")
 
+    def curve(self) -> Numbers:
+        """The score for each whole percentage. It is cut as in kube-scheduler, where a score of 0 has no weight."""
+        scores = np.full(101, 10.0 * self.shape[0].score if self.shape else 0.0)
+        for a, b in pairwise(self.shape):
+            run = b.utilization - a.utilization
+            steps = np.minimum(np.arange(101 - a.utilization), run)
+            scores[a.utilization :] = 10 * a.score + np.trunc(10 * (b.score - a.score) * steps / run)
+        return scores
+
 
 class NodeScoring(Args, frozen=True):
     type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = "LeastAllocated"
@@ -91,6 +100,7 @@ class Resources(Rule):
     def __init__(self, cluster: ClusterState, args: ResourcesArgs) -> None:
         super().__init__(cluster, args)
         self._totals, self._args, self._scoring = cluster.index(Totals), args, args.scoring_strategy
+        self._curve = self._scoring.requested_to_capacity_ratio.curve()
         self._worth = lru_cache(8)(self._worth_of_a_unit)
 
     def filter(self, pod: PodInfo) -> Mask:
@@ -128,12 +138,11 @@ class Resources(Rule):
         return [100 * weight / total / np.maximum(amount, 1) for weight, amount in zip(weights, amounts, strict=True)]
 
     def _by_shape(self, left: dict[ResourceWeight, Numbers]) -> Numbers:
-        shape = self._scoring.requested_to_capacity_ratio.shape
         points, weights = np.zeros((2, self.cluster.size))
         for resource, column in left.items():
             allocatable = self._totals.allocatable[resource.name]
-            utilization = np.floor((allocatable - column) * 100 / np.maximum(allocatable, 1))
-            scores = np.interp(utilization, [p.utilization for p in shape], [10 * p.score for p in shape])
+            utilization = (allocatable - column) * 100 / np.maximum(allocatable, 1)
+            scores = self._curve.take(utilization.astype(np.intp), mode="clip")
             weight = ((allocatable > 0) & (scores > 0)) * (resource.weight or 1)
             points += scores * weight
             weights += weight
