@@ -1,7 +1,6 @@
 """Kubernetes quantities, such as 500m or 16Gi, as exact integers."""
 
 import re
-from fractions import Fraction
 from functools import lru_cache
 
 Quantity = str | int | float
@@ -21,11 +20,12 @@ def parse_milli(quantity: Quantity) -> int:
     match = _QUANTITY.fullmatch(str(quantity))
     if not match:
         raise ValueError(f"{str(quantity)[:40]!r} is not a quantity, such as 2, 500m or 16Gi")
-    if match["binary"]:
-        scale = Fraction(_BINARY[match["binary"]])
-    else:
-        scale = Fraction(10) ** (int(match["exponent"]) if match["exponent"] else _DECIMAL[match["decimal"]])
-    return -(-Fraction(match["number"]) * scale * 1000 // 1)
+    number, binary, exponent, decimal = match.groups()
+    whole, _, fraction = number.partition(".")
+    digits = int(whole + fraction) * _BINARY.get(binary, 1)
+    power = 3 - len(fraction) + (int(exponent) if exponent else _DECIMAL[decimal or ""])
+    scale: int = 10 ** abs(power)
+    return digits * scale if power >= 0 else -(-digits // scale)
 
 
 def parse_whole(quantity: Quantity) -> int:

@@ -18,7 +18,7 @@ PROGRAM = "numafit-agent"
 def main(argv: Sequence[str] | None = None) -> int:
     description = "Publishes what the kubelet holds in each NUMA zone as a NodeResourceTopology."
     options = parse_options(AgentOptions, PROGRAM, description, argv)
-    return run_service(PROGRAM, options.log_level, _run(options))
+    return run_service(PROGRAM, options.log_level, _run(options), options.log_format)
 
 
 async def _run(options: AgentOptions) -> None:

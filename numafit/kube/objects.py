@@ -38,10 +38,6 @@ class Metadata(Fields, frozen=True):
     def key(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
-
-class OwnedMetadata(Metadata, frozen=True):
-    owner_references: tuple[OwnerReference, ...] = ()
-
     @property
     def controller(self) -> OwnerReference | None:
         for owner in self.owner_references:
@@ -232,7 +228,6 @@ class PodStatus(Fields, frozen=True):
 
 
 class Pod(Object, frozen=True):
-    metadata: OwnedMetadata = field(default_factory=OwnedMetadata)
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = PodStatus()
 

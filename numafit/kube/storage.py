@@ -1,8 +1,7 @@
 """The storage objects, reduced to the fields that decide where a pod may run."""
 
-from msgspec import field
 
-from numafit.kube.objects import Disks, Fields, LabelSelector, NodeSelector, Object, OwnedMetadata
+from numafit.kube.objects import Disks, Fields, LabelSelector, NodeSelector, Object
 from numafit.quantity import Quantity
 
 VOLUMES_PATH = "/api/v1/persistentvolumes"
@@ -68,7 +67,6 @@ class ClaimSpec(Fields, frozen=True):
 
 
 class PersistentVolumeClaim(Object, frozen=True):
-    metadata: OwnedMetadata = field(default_factory=OwnedMetadata)
     spec: ClaimSpec = ClaimSpec()
     status: Phase = Phase()
 

@@ -58,13 +58,19 @@ _EVENT, _OBJECT = msgspec.json.Decoder(_Event), msgspec.json.Decoder(Object)
 async def pages(api: Api, path: str, params: Mapping[str, str]) -> AsyncIterator[tuple[list[msgspec.Raw], str]]:
     """A collection's undecoded objects, a page at a time, with the version of the whole."""
     query = {**params, "limit": str(PAGE_SIZE)}
-    while True:
-        page = msgspec.json.decode(await api.request("GET", path, params=query, timeout=120), type=_Page)
-        yield page.items or [], page.metadata.resource_version
-        if not page.metadata.next_page:
-            return
-        query.pop("resourceVersion", None)
-        query["continue"] = page.metadata.next_page
+    reply = asyncio.create_task(api.request("GET", path, params=query, timeout=120))
+    try:
+        while True:
+            page = msgspec.json.decode(await reply, type=_Page)
+            if token := page.metadata.next_page:  # the server prepares the next page while we take in this one
+                query = {key: value for key, value in query.items() if key != "resourceVersion"} | {"continue": token}
+                reply = asyncio.create_task(api.request("GET", path, params=query, timeout=120))
+                await asyncio.sleep(0)
+            yield page.items or [], page.metadata.resource_version
+            if not token:
+                return
+    finally:
+        reply.cancel()
 
 
 class Watch(Generic[T]):

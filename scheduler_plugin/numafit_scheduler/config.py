@@ -179,6 +179,8 @@ def _profile(given: _Profile) -> Profile:
     for name in [*named, *(config.name for config in given.plugin_config)]:
         if name not in _ARGS_TYPES:
             raise ValueError(f"unknown plugin {name[:80]!r}; numafit has {', '.join(sorted(_ARGS_TYPES))}")
+    if not given.scheduler_name:
+        raise ValueError("a profile's schedulerName is empty")
     configured = [config.name for config in given.plugin_config]
     if twice := next((name for name in configured if configured.count(name) > 1), None):
         raise ValueError(f"pluginConfig has {twice} twice")
