@@ -1,6 +1,5 @@
 """The storage objects, reduced to the fields that decide where a pod may run."""
 
-
 from numafit.kube.objects import Disks, Fields, LabelSelector, NodeSelector, Object
 from numafit.quantity import Quantity
 
