@@ -22,7 +22,7 @@ def parse_milli(quantity: Quantity) -> int:
         raise ValueError(f"{str(quantity)[:40]!r} is not a quantity, such as 2, 500m or 16Gi")
     number, binary, exponent, decimal = match.groups()
     whole, _, fraction = number.partition(".")
-    digits = int(whole + fraction) * _BINARY.get(binary, 1)
+    digits: int = int(whole + fraction) * _BINARY.get(binary, 1)
     power = 3 - len(fraction) + (int(exponent) if exponent else _DECIMAL[decimal or ""])
     scale: int = 10 ** abs(power)
     return digits * scale if power >= 0 else -(-digits // scale)

@@ -18,7 +18,8 @@ _SHAPES = ((1, 1, 0), (2, 2, 0), (2, 4, 0), (4, 4, 0), (4, 8, 1), (6, 8, 0), (8,
 
 def guaranteed(name: str, cpus: int, mib: int, gpus: int = 0, namespace: str = MEASURED, **spec: Any) -> Object:
     app = container(cpu=cpus, memory=f"{mib}Mi", extra={GPU: gpus} if gpus else None)
-    return pod(name, app, namespace=namespace, **{"schedulerName": SCHEDULER} | spec)
+    spec.setdefault("schedulerName", SCHEDULER)
+    return pod(name, app, namespace=namespace, **spec)
 
 
 def mixed(count: int) -> list[Object]:
