@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from numafit.policy import TopologyPolicy
 from numafit.zones import Holding
+from numafit_scheduler.ledger.ledger import GHOST_SECONDS
 from numafit_scheduler.rules.rule import Why
 from testbed import container, pod
 from testbed.paper import GPU, POLICY
@@ -113,6 +114,19 @@ def test_a_pod_that_no_poll_ever_saw_is_not_charged_for_ever(rig, exporter):
     assert rig.schedule() == {}
 
     rig.now += TWO_POLLS
+    assert rig.schedule() == {"p": "n1"}
+
+
+def test_a_poll_that_lacks_a_pod_just_deleted_may_be_older_than_its_admission(rig, exporter):
+    add_node(rig, exporter, (8, 6), guaranteed("old", cpu=4))
+    rig.create(guaranteed("brief", cpu=2, node="n1"))
+    rig.delete("brief", report=False)
+    rig.delete("old", report=False)
+    poll(rig, exporter)
+    rig.create(guaranteed("p", cpu=8))
+    assert (rig.schedule(), rig.why("p")) == ({}, Why.EVIDENCE)
+
+    rig.now += GHOST_SECONDS
     assert rig.schedule() == {"p": "n1"}
 
 

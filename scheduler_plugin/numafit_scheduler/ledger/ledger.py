@@ -167,11 +167,14 @@ class Ledger:
         machine, entries, tally = report.state.machine, self._entries.values(), self._tally
         tally.match(report, list(entries), now)
         for entry in entries:
-            entry.counted |= min(entry.bound_at, entry.ended_at) <= tally.moment
+            entry.counted |= entry.bound_at <= tally.moment < entry.ended_at
         zoned = [entry for entry in entries if machine.is_zoned(entry.pod.demand)]
         self.deadline = tally.deadline([*zoned, *(entry for entry in entries if entry.deleted)], now)
-        long_ago = now - 2 * tally.patience
-        self._forget(entry for entry in entries if entry.deleted_at <= max(tally.moment, long_ago))
+        # A report that lacks a pod which has ended may be older than that pod's admission.
+        self._end_ghosts([entry for entry in zoned if not tally.moment < entry.ended_at < inf], now)
+        past = (e for e in entries if e.counted or not machine.is_zoned(e.pod.demand))
+        self._forget(entry for entry in past if entry.deleted_at <= tally.moment)
+        self._forget(entry for entry in entries if entry.deleted_at <= now - 2 * tally.patience)
 
         held = [e for e in zoned if e.counted and e.ended_at > tally.moment and not e.pod.refused]
         pods = [entry.pod for entry in held]
