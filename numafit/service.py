@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import sys
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from numafit.errors import SetupError
@@ -12,7 +12,13 @@ from numafit.logs import OneLine
 from numafit.text import printable
 
 
-def run_service(program: str, log_level: str, main: Coroutine[Any, Any, None], log_format: str = "text") -> int:
+def run_service(
+    program: str,
+    log_level: str,
+    main: Coroutine[Any, Any, None],
+    log_format: str = "text",
+    new_loop: Callable[[], asyncio.AbstractEventLoop] | None = None,
+) -> int:
     """Runs `main` until it returns, or until SIGTERM or SIGINT cancels it. Returns the exit status."""
     handler = logging.StreamHandler()
     handler.setFormatter(OneLine(log_format))
@@ -20,7 +26,8 @@ def run_service(program: str, log_level: str, main: Coroutine[Any, Any, None], l
     for package in ("numafit", program.replace("-", "_")):
         logging.getLogger(package).setLevel(log_level.upper())
     try:
-        asyncio.run(_until_signalled(main))
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            runner.run(_until_signalled(main))
     except SetupError as error:
         if log_format == "json":
             logging.getLogger(__name__).error("%s", error)

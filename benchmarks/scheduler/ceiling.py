@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import msgspec
+import uvloop
 
 from numafit.kube.client import Api, object_path
 from numafit.kube.objects import NODES_PATH, PODS_PATH, Object
@@ -31,4 +32,4 @@ async def bind_all(kubeconfig: Path, selector: str) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(bind_all(Path(sys.argv[1]), sys.argv[2]))
+    uvloop.run(bind_all(Path(sys.argv[1]), sys.argv[2]))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import uvloop
 from msgspec.structs import replace
 
 from numafit.kube.client import Api
@@ -19,7 +20,7 @@ PROGRAM = "numafit-scheduler"
 def main(argv: Sequence[str] | None = None) -> int:
     description = "Binds pods and gangs only where the kubelet will admit them, NUMA zone by NUMA zone."
     options = parse_options(SchedulerOptions, PROGRAM, description, argv)
-    return run_service(PROGRAM, options.log_level, _run(options), options.log_format)
+    return run_service(PROGRAM, options.log_level, _run(options), options.log_format, uvloop.new_event_loop)
 
 
 async def _run(options: SchedulerOptions) -> None:

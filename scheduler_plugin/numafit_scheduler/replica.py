@@ -23,6 +23,7 @@ from numafit_scheduler.writer import Writer
 
 FINISH_SECONDS = 15  # with the next, within a pod's default grace period
 RELEASE_SECONDS = 5
+GC_ALLOCATIONS = 20_000  # between collections. At Python's 700 they search the requests under way again and again
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ class Replica:
         )
 
     async def _lead(self) -> None:
+        gc.set_threshold(GC_ALLOCATIONS)
         await self._synced.wait()
         gc.freeze()  # a full collection over a large cluster's objects would stall the loop
         if self._elector:
