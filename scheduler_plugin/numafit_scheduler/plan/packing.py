@@ -1,6 +1,6 @@
 """Packs a gang node by node: what each node can hold, in any order, and which of those loads add up to the gang."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,6 +100,6 @@ class Packing:
         return fits
 
 
-def _free_in_zones(node: NodeInfo) -> Iterator[tuple[int, ...]]:
+def _free_in_zones(node: NodeInfo) -> Iterable[tuple[int, ...]]:
     """Two orders that leave the same amounts are taken as one, though the CPUs' ids differ."""
-    return map(tuple, pinned_free(node.outlook.expected).values() if node.outlook else ())
+    return pinned_free(node.outlook.expected).values() if node.outlook else ()

@@ -35,19 +35,21 @@ class Balance(Rule):
         asked, totals = scored_requests(self._resources, pod.demand), self._totals
         if len(asked) < 2 or not any(asked.values()):
             return None
-        units, counts = self._scales(tuple(asked), totals.version, self.cluster.size)
-        left = [
-            np.maximum(totals.free[resource.name] - amount, 0) * unit
-            for (resource, amount), unit in zip(asked.items(), units, strict=True)
-        ]
+        units, counts, halves = self._scales(tuple(asked), totals.version, self.cluster.size)
+        left = [totals.free[resource.name] - amount for resource, amount in asked.items()]
+        for column, unit in zip(left, units, strict=True):
+            column *= unit
+            column[column < 0] = 0
         if len(left) == 2:  # the usual case, in fewer steps
-            deviation: Numbers = np.abs(left[0] - left[1]) * (0.5 * (counts == 2))
+            deviation: Numbers = np.abs(left[0] - left[1])
+            deviation *= halves
         else:
             deviation = np.sqrt(np.maximum(sum(each * each for each in left) / counts - (sum(left) / counts) ** 2, 0))
         return 100 - deviation
 
-    def _measure(self, resources: tuple[ResourceWeight, ...], *_: int) -> tuple[list[Numbers], Numbers]:
-        """The percentage that one unit of each resource is, and how many of the resources each node has."""
+    def _measure(self, resources: tuple[ResourceWeight, ...], *_: int) -> tuple[list[Numbers], Numbers, Numbers]:
+        """The percentage that a unit of each resource is, how many of them a node has, and 0.5 where it has two."""
         amounts = [self._totals.allocatable[resource.name] for resource in resources]
         units = [100 * (amount > 0) / np.maximum(amount, 1) for amount in amounts]
-        return units, np.maximum(np.count_nonzero(amounts, axis=0), 1.0)
+        counts = np.maximum(np.count_nonzero(amounts, axis=0), 1.0)
+        return units, counts, 0.5 * (counts == 2)

@@ -1,8 +1,9 @@
 """The node-level fit: a pod's requests against what is allocatable and not requested by others."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import pairwise
+from operator import iadd, imul
 from typing import Annotated, Literal
 
 import numpy as np
@@ -120,14 +121,14 @@ class Resources(Rule):
             column = totals.free[resource.name] - (amount + presumed.get(resource.name, 0))
             if resource.name in totals.presumed:
                 column -= totals.presumed[resource.name]
-            left[resource] = np.maximum(column, 0, out=column)
+            column[column < 0] = 0
+            left[resource] = column
         if not left:
             return None
         if self._scoring.type == "RequestedToCapacityRatio":
             return self._by_shape(left)
         worth = self._worth(tuple(left), totals.version, self.cluster.size)
-        first, *others = (column * each for column, each in zip(left.values(), worth, strict=True))
-        scores: Numbers = sum(others, first)
+        scores: Numbers = reduce(iadd, map(imul, left.values(), worth))
         return scores if self._scoring.type == "LeastAllocated" else (100 - scores) * (sum(worth) > 0)
 
     def _worth_of_a_unit(self, resources: tuple[ResourceWeight, ...], *_: int) -> list[Numbers]:

@@ -1,8 +1,9 @@
 """scheduler-plugins' four scoring strategies, computed on the zones that the kubelet will pick."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from math import comb, inf
+from operator import iadd
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ from numafit.zones import Machine, NodeState, PerZone
 from numafit_scheduler.rules.resources import ResourceWeight
 from numafit_scheduler.rules.rule import Args
 from numafit_scheduler.state.columns import Mask, Numbers
-from numafit_scheduler.state.zone_columns import EMPTY, ZoneColumns, needs_of, pinned_free
+from numafit_scheduler.state.zone_columns import ZoneColumns, needs_of, pinned_free
 
 _STEP = 12  # what each zone costs under LeastNUMANodes: 100 // 8, for the kubelet's usual limit of zones
 _MAX_SETS = 1000  # of zones that are compared for their distance
@@ -30,6 +31,7 @@ class ZoneScores:
     def __init__(self, columns: ZoneColumns, scoring: ZoneScoring) -> None:
         self._columns, self._type = columns, scoring.type
         self._weights = {resource.name: resource.weight or 1 for resource in scoring.resources}
+        self.exact = lru_cache(1024)(self._exact)
 
     def estimate(self, demand: Demand, feasible: Mask) -> Numbers | None:
         """For all nodes, as if the pod went whole to the lowest zone that holds it. That is exact for most pods."""
@@ -37,16 +39,16 @@ class ZoneScores:
         needs = tuple((resource, need) for resource, need in needs_of(demand.pod) if resource in columns.free)
         if (fits := columns.fits(needs)) is None:
             return None
-        by_zone: Any = _by_width(1, closest=True)
-        if self._type != "LeastNUMANodes":
-            by_zone = self._by_shares(needs, [float(need) / columns.free[resource] for resource, need in needs])
-        scores: Any = 0.0
-        for row in reversed(range(len(fits))):
-            scores = np.where(fits[row], by_zone[row] if np.ndim(by_zone) else by_zone, scores)
-        if (spanning := feasible > fits.any(axis=0)).any():
+        if self._type == "LeastNUMANodes":
+            scores: Numbers = np.full(len(feasible), _by_width(1, closest=True))
+        else:
+            *lower, scores = self._by_shares(needs, [columns.free[resource] for resource, _ in needs])
+            for row in reversed(range(len(lower))):
+                np.putmask(scores, fits.by_zone[row], lower[row])
+        if (spanning := feasible > fits.somewhere).any():
             scores[spanning] = self._spanning(needs, spanning)
-        estimate: Numbers = scores * columns.trusted
-        return estimate
+        scores *= columns.trusted
+        return scores
 
     def _spanning(self, needs: Amounts, nodes: Mask) -> Any:
         """Where no zone holds the pod: as if it took the fewest zones that do."""
@@ -59,11 +61,10 @@ class ZoneScores:
         if self._type == "LeastNUMANodes":
             return _by_width(width, closest=True)
         taken = np.arange(len(free[0]))[:, None] < width
-        available = (amounts.sum(axis=0, where=taken) for amounts in free)
-        shares = [np.minimum(1, float(need) / amount) for (_, need), amount in zip(needs, available, strict=True)]
-        return self._by_shares(needs, shares)
+        sums = (amounts.sum(axis=0, where=taken) for amounts in free)
+        return self._by_shares(needs, [np.maximum(each, float(n)) for (_, n), each in zip(needs, sums, strict=True)])
 
-    def exact(self, state: NodeState, demand: Demand) -> float | None:
+    def _exact(self, state: NodeState, demand: Demand) -> float | None:
         verdict = admit(state, demand)
         if not (isinstance(verdict, Admitted) and verdict.zones):
             return None
@@ -73,17 +74,19 @@ class ZoneScores:
         if not needs:
             return None
         free = pinned_free(state)
-        available = (sum(free[r][zone] for zone in ids_of(verdict.zones)) if r in free else inf for r, _ in needs)
-        shares = [min(1, need / (amount or EMPTY)) for (_, need), amount in zip(needs, available, strict=True)]
-        return float(self._by_shares(needs, shares))
+        zones = list(ids_of(verdict.zones))
+        available = [max(need, sum(free[r][zone] for zone in zones)) if r in free else inf for r, need in needs]
+        return float(self._by_shares(needs, available))
 
-    def _by_shares(self, needs: Amounts, shares: Sequence[Any]) -> Any:
-        """`shares` are the parts of what is available that the pod takes, as numbers or as columns."""
+    def _by_shares(self, needs: Amounts, available: Sequence[Any]) -> Any:
+        """From the parts that the pod takes of what is available, which is given as numbers or as columns."""
         if self._type == "BalancedAllocation":
+            shares = [float(need) / amount for (_, need), amount in zip(needs, available, strict=True)]
             mean = sum(shares) / len(shares)
             return 100 - sum((share - mean) ** 2 for share in shares) * (100 / max(1, len(shares) - 1))
         weights = [self._weights.get(resource, 1) for resource, _ in needs]
-        taken = sum(share * (100 * weight / sum(weights)) for share, weight in zip(shares, weights, strict=True))
+        scale, terms = 100 / sum(weights), zip(needs, weights, available, strict=True)
+        taken = reduce(iadd, (need * weight * scale / amount for (_, need), weight, amount in terms))
         return taken if self._type == "MostAllocated" else 100 - taken
 
 

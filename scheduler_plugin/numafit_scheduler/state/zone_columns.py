@@ -1,11 +1,11 @@
 """What each zone of each node is expected to have free. It screens nodes before the admission model sees them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from itertools import count
 from math import inf
 
 import numpy as np
+from msgspec import Struct
 
 from numafit.demand import Amounts, Demand, Request
 from numafit.policy import Option, Scope, TopologyPolicy
@@ -21,6 +21,11 @@ EMPTY = 1e-3  # stands for nothing free, so that scores can divide by it
 _ANY_COUNT = 1 << 30
 
 
+class Fits(Struct, frozen=True, gc=False):
+    by_zone: Mask  # a row for each zone
+    somewhere: Mask
+
+
 class ZoneColumns(Index):
     """A resource that a node does not give out by zone counts as infinite there."""
 
@@ -29,7 +34,8 @@ class ZoneColumns(Index):
         self.free: Table[str] = cluster.table(inf, np.float64, 1)  # a row for each zone
         self._flags: Table[str] = cluster.table(False, np.bool_)
         self._numbers: Table[str] = cluster.table(0, np.int64)
-        self._stamps = count(1)
+        self._version = 0
+        self._fits = lru_cache(4)(self._compare)  # the screen and the score ask the same
 
     @property
     def trusted(self) -> Mask:
@@ -46,7 +52,7 @@ class ZoneColumns(Index):
 
     def outlook_changed(self, node: NodeInfo) -> None:
         slot, outlook, flags = node.slot, node.outlook, self._flags
-        self._numbers["version"][slot] = next(self._stamps)
+        self._numbers["version"][slot] = self._version = self._version + 1
         flags["trusted"][slot] = outlook is not None
         flags["unsettled"][slot] = outlook is not None and not outlook.settled
         if outlook is None or len(outlook.expected.machine.zone_ids) > MAX_ROWS:
@@ -66,20 +72,23 @@ class ZoneColumns(Index):
             for row in range(len(column)):
                 column[row, slot] = inf if amounts is None else (row < len(amounts) and amounts[row]) or EMPTY
 
-    def fits(self, needs: Amounts) -> Mask | None:
-        """For each zone of each node, whether it has all of these. None if no node gives any of them out by zone."""
+    def fits(self, needs: Amounts) -> Fits | None:
+        """The zones that have all of these. None if no node gives any of them out by zone."""
+        return self._fits(needs, self._version, self.cluster.size)
+
+    def _compare(self, needs: Amounts, *_: int) -> Fits | None:
         fits = None
         for resource, need in needs:
             if (column := self.free.get(resource)) is not None:
                 fits = column >= need if fits is None else fits & (column >= need)
-        return fits
+        return None if fits is None else Fits(fits, fits.any(axis=0))
 
     def screen(self, demand: Demand) -> Mask:
         """False only where the expected state is sure to refuse the pod."""
         passes = self.trusted
         for scope, needs in zone_needs(demand):
             if (fits := self.fits(needs)) is not None:
-                passes_here = fits.any(axis=0) | (self._numbers["confines"] < dict(needs).get(CPU, _ANY_COUNT))
+                passes_here = fits.somewhere | (self._numbers["confines"] < dict(needs).get(CPU, _ANY_COUNT))
                 if scope is not None:
                     passes_here |= self._flags["pod scope"] != (scope is Scope.POD)
                 passes = passes & passes_here
@@ -98,16 +107,17 @@ class ZoneColumns(Index):
             column[before:] = np.where(column[0] == inf, inf, EMPTY)
 
 
-def pinned_free(state: NodeState) -> dict[str, list[int]]:
+@lru_cache(1024)
+def pinned_free(state: NodeState) -> Mapping[str, tuple[int, ...]]:
     """By resource, then by zone."""
     machine, free = state.machine, {}
     if machine.policy.static_cpus:
-        free[CPU] = [(cpus & state.free_cpus).bit_count() for cpus in machine.cpus.zones]
+        free[CPU] = tuple((cpus & state.free_cpus).bit_count() for cpus in machine.cpus.zones)
     if machine.policy.static_memory:
         for memory, amounts in zip(machine.memory, state.free_memory, strict=True):
-            free[memory.resource] = list(amounts)
+            free[memory.resource] = amounts
     for pool, counts in zip(machine.devices, state.free_devices, strict=True):
-        free[pool.resource] = [pool.count_in(1 << zone, counts) for zone in range(len(machine.zone_ids))]
+        free[pool.resource] = tuple(pool.count_in(1 << zone, counts) for zone in range(len(machine.zone_ids)))
     return free
 
 
