@@ -16,6 +16,7 @@ from .race import Reporter, Result, race
 from .stage import ZONE_CPUS, Stage, each
 
 CASES = ("small", "gang", "idle", "mixed", "single", "spread", "reporter", "parked", "different", "full", "start")
+ROUNDS = 3
 
 
 class Run:
@@ -45,12 +46,14 @@ class Run:
         if "full" in cases:
             await self._compare(f"a cluster {stage.fullness:.0%} full", workloads.small(count))
         if "start" in cases:
-            await _say(solo.start_up(stage, count))
+            await _say(solo.start_up(stage, count // 2))
 
     async def _on_empty_nodes(self) -> None:
         stage, cases, nodes, count = self._stage, self._cases, self._nodes, self._pods
         if "mixed" in cases:
-            await self._compare(f"{nodes:,} nodes, mixed shapes", workloads.mixed(count), ceiling=True)
+            await self._compare(
+                f"{nodes:,} nodes, mixed shapes (median of {ROUNDS})", workloads.mixed(count), main=True
+            )
             print(f"an idle node's NRT is {len(msgspec.json.encode(next(iter(stage.nodes.values())).nrt())):,} bytes")
         if "single" in cases:
             await _say(solo.single(stage))
@@ -63,15 +66,15 @@ class Run:
             await self._compare(f"{len(parked):,} unschedulable pods parked", workloads.mixed(count))
             await stage.clear(parked)
 
-    async def _compare(self, title: str, pods: Sequence[Object], ceiling: bool = False, reported: bool = False) -> None:
+    async def _compare(self, title: str, pods: Sequence[Object], main: bool = False, reported: bool = False) -> None:
+        """The main case has the ceiling too, and several rounds in which the contenders take turns."""
         print(title, flush=True)
-        results = {}
-        for name in (NUMAFIT, KUBE_SCHEDULER, *[CEILING] * ceiling):
-            results[name] = r = await self._race(name, pods, reported)
-            print(
-                f"  {name:20}{r.bound:7}{r.rate:8.0f}{r.cpu_ms:7.2f} ms{r.peak_mib:6.0f} MiB{r.writes:12.2f}",
-                flush=True,
-            )
+        names = (NUMAFIT, KUBE_SCHEDULER, CEILING) if main else (NUMAFIT, KUBE_SCHEDULER)
+        rounds = [[await self._race(name, pods, reported) for name in names] for _ in range(ROUNDS if main else 1)]
+        results = dict(zip(names, map(Result.median, zip(*rounds, strict=True)), strict=True))
+        for name, r in results.items():
+            left = "".join(f"  {count} {reason}" for reason, count in r.left.items())
+            print(f"  {name:20}{r.bound:7}{r.rate:8.0f}{r.cpu_ms:7.2f} ms{r.peak_mib:6.0f} MiB{r.writes:12.2f}{left}")
         ours, theirs = results[NUMAFIT], results[KUBE_SCHEDULER]
         print(f"  {'ratio':27}{ours.rate / theirs.rate:8.2f}{ours.cpu_ms / theirs.cpu_ms:7.2f}", flush=True)
 

@@ -2,19 +2,24 @@
 
 import asyncio
 import contextlib
+import statistics
 import time
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
+from numafit.kube.client import collection_path
+from numafit.kube.objects import PODS_PATH
 from testbed.api import Object
 from testbed.paper import PaperNode
 
 from .contenders import Contender
 from .stage import CONCURRENCY, Stage, each
+from .workloads import MEASURED
 
-STALLED_SECONDS = 60
+STALLED_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,13 @@ class Result:
     cpu_ms: float  # for each pod, until the contender is quiet again
     peak_mib: float
     writes: float  # for each pod, of any kind
+    left: Counter[str]  # the pods that were not bound, by their condition's reason
+
+    @classmethod
+    def median(cls, results: Sequence["Result"]) -> "Result":
+        """Of the rate and the CPU, each by itself."""
+        rate, cpu_ms = (statistics.median(getattr(each, name) for each in results) for name in ("rate", "cpu_ms"))
+        return replace(min(results, key=lambda each: each.bound), rate=rate, cpu_ms=cpu_ms)
 
 
 class Reporter:
@@ -74,7 +86,14 @@ async def race(stage: Stage, contender: Contender, pods: Sequence[Object], repor
         await reporter.events.join()
     await contender.quiet()
     cpu, writes = contender.cpu_seconds - cpu, await _writes(stage) - writes
-    return Result(bound, bound / (last - started), 1000 * cpu / bound, contender.peak_mib, writes / bound)
+    rate, left = bound / (last - started), await _reasons(stage)
+    return Result(bound, rate, 1000 * cpu / bound, contender.peak_mib, writes / bound, left)
+
+
+async def _reasons(stage: Stage) -> Counter[str]:
+    path, unbound = collection_path(PODS_PATH, MEASURED), {"fieldSelector": "spec.nodeName="}
+    pods = msgspec.json.decode(await stage.api.request("GET", path, params=unbound))["items"]
+    return Counter(pod["status"].get("conditions", [{}])[0].get("reason", "untried") for pod in pods)
 
 
 async def _writes(stage: Stage) -> float:
