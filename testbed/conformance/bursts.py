@@ -93,10 +93,9 @@ class Bursts:
                 self._api.delete_pod(track.name, grace=0)
         self._view.until(lambda: all(track.node or track.deleted for track in tracks), "the pending pods to go")
 
-        forced = [track for track, how in exits.items() if how is Exit.FORCED]
         for track, manifest in tracks.items():
             if track.node:
-                self._judge_bound(track, manifest, forced, tally)
+                self._judge_bound(track, manifest, exits, tally)
         self._judge_pending({track: manifest for track, manifest in tracks.items() if not track.node}, tally)
         return Burst(tally, sorted(track.bound_at - start for track in tracks if track.node))
 
@@ -116,7 +115,7 @@ class Bursts:
             if not track.node
         )
 
-    def _judge_bound(self, track: Track, manifest: Object, forced: Sequence[Track], tally: Tally) -> None:
+    def _judge_bound(self, track: Track, manifest: Object, exits: dict[Track, Exit], tally: Tally) -> None:
         site = self._sites[track.node]
         site.await_verdict(track)
         if track.verdict != ADMITTED:
@@ -126,10 +125,16 @@ class Bursts:
         else:
             tally.counts["bound and admitted"] += 1
             return
-        if any(crossed(track, gone) for gone in forced):
+        if any(crossed(track, gone) for gone, how in exits.items() if how is Exit.FORCED):
             tally.counts[f"{fault}, after an unannounced exit"] += 1
         else:
-            tally.disagree(f"{fault} on {site.name}", manifest, site.setup, track.pod["metadata"], track.pod["status"])
+            story = [
+                f"{gone.name} was {how.value} in revision {gone.doomed}, {gone.doomed_at - track.bound_at:+.3f} s"
+                for gone, how in exits.items()
+                if gone.node == track.node
+            ]
+            bind = f"created in revision {track.created}, and bound in {track.bound} to zones {track.placement}"
+            tally.disagree(f"{fault} on {site.name}", manifest, site.setup, bind, *story)
 
     def _judge_pending(self, pending: dict[Track, Object], tally: Tally) -> None:
         """Each is put to every kubelet."""
@@ -158,7 +163,7 @@ class Bursts:
 
 def crossed(bound: Track, gone: Track) -> bool:
     """Whether a forced deletion came between a pod's planning and its bind, where no scheduler can see it."""
-    in_between = bound.created < gone.deleted < bound.bound and bound.bound_at - gone.deleted_at < CROSSING_SECONDS
+    in_between = bound.created < gone.doomed < bound.bound and bound.bound_at - gone.doomed_at < CROSSING_SECONDS
     return gone.node == bound.node and gone.demand.may_be_zoned and in_between
 
 

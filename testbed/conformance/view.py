@@ -31,8 +31,9 @@ class Track:
     created: int
     bound: int = 0
     bound_at: float = 0.0  # on the monotonic clock
-    deleted: int = 0
-    deleted_at: float = 0.0
+    doomed: int = 0  # the first word of its deletion
+    doomed_at: float = 0.0
+    deleted: bool = False
 
     @property
     def name(self) -> str:
@@ -141,8 +142,9 @@ class View:
         track.pod = pod
         if track.node and not track.bound:
             track.bound, track.bound_at = version, time.monotonic()
-        if kind == "DELETED":
-            track.deleted, track.deleted_at = version, time.monotonic()
+        track.deleted = kind == "DELETED"
+        if not track.doomed and (track.deleted or "deletionTimestamp" in pod["metadata"]):
+            track.doomed, track.doomed_at = version, time.monotonic()
 
     def _note_report(self, kind: str, nrt: Object, version: int) -> None:
         self.reports[nrt["metadata"]["name"]] = decode(msgspec.convert(nrt, Nrt))

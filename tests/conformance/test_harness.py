@@ -59,4 +59,4 @@ def test_only_a_deletion_that_crossed_the_bind_excuses_a_refusal(deleted, delete
         return pod("p", container(cpu=2, memory="1Gi"), node=node)
 
     bound = Track(on("n0"), created=10, bound=20, bound_at=10.0)
-    assert crossed(bound, Track(on(node), created=1, deleted=deleted, deleted_at=deleted_at)) is excused
+    assert crossed(bound, Track(on(node), created=1, doomed=deleted, doomed_at=deleted_at)) is excused
