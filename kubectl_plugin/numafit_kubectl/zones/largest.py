@@ -1,6 +1,6 @@
 """The largest Guaranteed pods of one container that a node would still take."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 
 from numafit.demand import demand_of
@@ -48,7 +48,7 @@ def _rooms(state: NodeState, in_node: Size) -> Iterator[Size]:
         yield {r: max(0, min(n, sum(free[r][z] for z in zones)) if r in free else n) for r, n in in_node.items()}
 
 
-def _zone_sets(state: NodeState, free: Mapping[str, list[int]]) -> Iterator[tuple[int, ...]]:
+def _zone_sets(state: NodeState, free: Mapping[str, Sequence[int]]) -> Iterator[tuple[int, ...]]:
     zones = range(len(state.machine.zone_ids))
     yield from combinations(zones, 1)
     if state.machine.policy.topology is not TopologyPolicy.SINGLE_NUMA_NODE:

@@ -81,7 +81,7 @@ class ZoneColumns(Index):
         for resource, need in needs:
             if (column := self.free.get(resource)) is not None:
                 fits = column >= need if fits is None else fits & (column >= need)
-        return None if fits is None else Fits(fits, fits.any(axis=0))
+        return None if fits is None else Fits(fits, np.logical_or.reduce(fits))
 
     def screen(self, demand: Demand) -> Mask:
         """False only where the expected state is sure to refuse the pod."""
