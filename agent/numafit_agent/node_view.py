@@ -27,7 +27,7 @@ class KnownPod(Struct, frozen=True):
 
 class NodeView:
     def __init__(self, api: Api, name: str, prompt: Callable[[Trigger], None]) -> None:
-        self._name, self._prompt = name, prompt
+        self._prompt = prompt
         self.pods: dict[PodKey, KnownPod] = {}
         self.uid = ""
         self.device_capacity: dict[str, int] = {}

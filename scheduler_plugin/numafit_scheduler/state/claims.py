@@ -18,10 +18,6 @@ class Claim(Struct, frozen=True):
     evicts: bool = False  # or else they leave in their own time
     until: float = inf
 
-    @property
-    def pods(self) -> list[PodInfo]:
-        return [pod for pods in self.seats.values() for pod in pods]
-
 
 class Claims(Index):
     """A pod's `nominatedNodeName` is a claim too, whoever set it. That is also how claims outlive a restart."""
