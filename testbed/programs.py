@@ -76,7 +76,7 @@ def start_agent(cluster: Cluster, node: Node, *flags: str) -> Program:
         cluster,
         f"agent-{node.name}",
         "numafit-agent",
-        f"--kubeconfig={_kubeconfig(cluster, 'numafit-agent', node.name)}",
+        f"--kubeconfig={account_kubeconfig(cluster, 'numafit-agent', node.name)}",
         f"--hostname={node.name}",
         f"--sysfs={node.sysfs_root}",
         f"--kubelet-state-dir={node.root_dir}",
@@ -93,11 +93,11 @@ def start_scheduler(
         path = cluster.dir / f"{name}.json"
         path.write_text(json.dumps({**CONFIG_HEADER, **config}))
         flags = (f"--config={path}", *flags)
-    kubeconfig = _kubeconfig(cluster, "numafit-scheduler")
+    kubeconfig = account_kubeconfig(cluster, "numafit-scheduler")
     return Program(cluster, name, "numafit-scheduler", f"--kubeconfig={kubeconfig}", *flags)
 
 
-def _kubeconfig(cluster: Cluster, account: str, node: str | None = None) -> Path:
+def account_kubeconfig(cluster: Cluster, account: str, node: str | None = None) -> Path:
     if not cluster.api.get(f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}"):
         cluster.kubectl("apply", *(f"--filename={CRDS.parent / file}" for file in PERMISSIONS))
     return cluster.service_account_kubeconfig(NAMESPACE, account, node)

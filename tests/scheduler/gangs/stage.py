@@ -5,9 +5,8 @@ import itertools
 from numafit.admission import Admitted
 from testbed import wait_for
 from testbed.api import MERGE_PATCH
-from testbed.cluster import CRDS
 from testbed.paper import PaperNode, machine
-from testbed.programs import NAMESPACE, PERMISSIONS, start_scheduler
+from testbed.programs import account_kubeconfig, start_scheduler
 from tests.scheduler.rig import guaranteed, pod_group
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -21,9 +20,7 @@ _serial = itertools.count()
 def start_behind(proxy, *flags, **options):
     """A scheduler, under its shipped account, whose every request passes through the proxy."""
     cluster = proxy.cluster
-    if not cluster.api.get(f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/numafit-scheduler"):
-        cluster.kubectl("apply", *(f"--filename={CRDS.parent / file}" for file in PERMISSIONS))
-    kubeconfig = proxy.kubeconfig(cluster.service_account_kubeconfig(NAMESPACE, "numafit-scheduler"))
+    kubeconfig = proxy.kubeconfig(account_kubeconfig(cluster, "numafit-scheduler"))
     return start_scheduler(cluster, f"--kubeconfig={kubeconfig}", *flags, **options)
 
 
