@@ -9,8 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from numafit.kube.objects import Container, Pod, PodSpec, Resources
-from numafit.quantity import Quantity, parse_milli, parse_whole
-from numafit.resources import CPU, MEMORY, PODS, is_extended, is_memory
+from numafit.quantity import Quantity, parse_milli
+from numafit.resources import CPU, MEMORY, PODS, is_extended, is_memory, parse_total
 
 Amounts = tuple[tuple[str, int], ...]
 
@@ -116,7 +116,7 @@ def _requests(resources: Resources) -> dict[str, Quantity]:
 
 
 def _amounts(quantities: Mapping[str, Quantity]) -> dict[str, int]:
-    return {r: parse_milli(q) if r == CPU else parse_whole(q) for r, q in quantities.items()}
+    return {r: parse_total(r, q) for r, q in quantities.items()}
 
 
 def _sorted(amounts: Mapping[str, int]) -> Amounts:

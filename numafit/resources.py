@@ -1,6 +1,6 @@
 """Resource names, and what kind of thing each one counts."""
 
-from numafit.quantity import format_binary, format_rounded
+from numafit.quantity import Quantity, format_binary, format_rounded, parse_milli, parse_whole
 
 CPU = "cpu"
 MEMORY = "memory"
@@ -19,6 +19,11 @@ def is_memory(resource: str) -> bool:
 def is_extended(resource: str) -> bool:
     """Whether a device plugin could serve it."""
     return "/" in resource and "kubernetes.io/" not in resource
+
+
+def parse_total(resource: str, quantity: Quantity) -> int:
+    """In the units of a node's totals: CPU in thousandths, and the rest whole."""
+    return parse_milli(quantity) if resource == CPU else parse_whole(quantity)
 
 
 def format_amount(resource: str, amount: int) -> str:

@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from numafit.errors import SetupError
-from numafit.kube.client import Api, ApiError
+from numafit.kube.client import Api, ApiError, plural_of
 from numafit.kube.watch import Watch
 from numafit.service import run_together
-from numafit_kubectl.snapshot import Snapshot, plural_of
+from numafit_kubectl.snapshot import Snapshot
 
 REDRAW_SECONDS = 0.25
 NOT_SERVED = "the cluster does not serve"

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from numafit.errors import SetupError
+from numafit.kube.client import plural_of
 from numafit.kube.objects import NODES_PATH
 from numafit_scheduler.config import read_config
 from numafit_scheduler.plan.claimer import Claimer
@@ -57,11 +58,3 @@ class Snapshot:
         for path, why in sorted(self.gaps.items()):
             by_cause.setdefault(why.replace(plural_of(path), "{}"), []).append(plural_of(path))
         return [why.format(", ".join(names)) for why, names in by_cause.items()]
-
-
-def plural_of(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
-def group_of(path: str) -> str:
-    return path.split("/")[2] if path.startswith("/apis/") else ""

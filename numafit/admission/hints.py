@@ -7,9 +7,8 @@ from itertools import islice
 
 from msgspec import Struct
 
-from numafit.admission.masks import Need, intersections, masks_covering, masks_of_width
+from numafit.admission.masks import Need, intersections, masks_covering, masks_of_width, total_distance
 from numafit.admission.verdict import Stop, Undecided
-from numafit.bits import ids_of
 from numafit.policy import Option, TopologyPolicy
 from numafit.zones import Machine, PerZone
 
@@ -123,15 +122,10 @@ def _best(machine: Machine, width: int, candidates: Iterable[int], suits: Callab
     if not (by_distance and machine.distances):
         return next(suitable, 0)
     if len(few := list(islice(suitable, FEW_MASKS))) < FEW_MASKS:
-        return min(few, key=partial(_total_distance, machine.distances), default=0)
+        return min(few, key=partial(total_distance, machine.distances), default=0)
     return next(filter(suits, _closest_first(machine.distances, width)))  # with so many, one comes soon
-
-
-def _total_distance(distances: tuple[PerZone, ...], mask: int) -> int:
-    zones = list(ids_of(mask))
-    return sum([distances[a][b] for a in zones for b in zones])
 
 
 @lru_cache(64)
 def _closest_first(distances: tuple[PerZone, ...], width: int) -> tuple[int, ...]:
-    return tuple(sorted(masks_of_width(len(distances), width), key=partial(_total_distance, distances)))
+    return tuple(sorted(masks_of_width(len(distances), width), key=partial(total_distance, distances)))

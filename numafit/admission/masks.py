@@ -70,3 +70,8 @@ def intersections(zone_count: int, families: Iterable[Iterable[int]]) -> set[int
     for mask, wider in steps:
         choices[mask] -= choices[wider]
     return {mask for mask, count in enumerate(choices) if count}
+
+
+def total_distance(distances: Sequence[Sequence[int]], mask: int) -> int:
+    zones = list(ids_of(mask))
+    return sum([distances[a][b] for a in zones for b in zones])

@@ -67,6 +67,14 @@ def collection_path(collection: str, namespace: str) -> str:
     return f"{group}/namespaces/{quote(namespace, safe='')}/{plural}" if namespace else collection
 
 
+def plural_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def group_of(path: str) -> str:
+    return path.split("/")[2] if path.startswith("/apis/") else ""
+
+
 class Api:
     """Use with `async with`."""
 

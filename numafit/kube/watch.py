@@ -11,7 +11,7 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from numafit.backoff import Backoff
-from numafit.kube.client import Api, ApiError
+from numafit.kube.client import Api, ApiError, plural_of
 from numafit.kube.objects import Fields, Metadata, Object
 
 PAGE_SIZE = 500
@@ -101,7 +101,7 @@ class Watch(Generic[T]):
         self._known: dict[str, tuple[str, str]] = {}  # UID and version, by key
         self._version = ""
         self._backoff = Backoff(0.2, 5)
-        self.name = path.rpartition("/")[2]
+        self.name = plural_of(path)
         self.served = True  # False while its CRD is missing
         self.problem = f"{self.name} have not been listed yet"  # empty while the watch is current
 

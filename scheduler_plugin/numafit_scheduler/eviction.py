@@ -8,6 +8,8 @@ from numafit.kube.objects import PODS_PATH
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.writer import Writer
 
+GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
+
 
 async def evict(writer: Writer, pod: PodInfo, reason: str, message: str) -> None:
     """A pod that has gone already, or whose name has passed to another, is no error."""
@@ -19,5 +21,5 @@ async def evict(writer: Writer, pod: PodInfo, reason: str, message: str) -> None
         await writer.request("PATCH", f"{path}/status", patch, STRATEGIC_PATCH)
         await writer.request("DELETE", path, {"preconditions": {"uid": pod.uid}})
     except ApiError as error:
-        if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY):
+        if error.status not in GONE:
             raise

@@ -8,7 +8,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from numafit.admission import Reason
 from numafit.kube.client import Api
+from numafit_scheduler.ledger.ledger import NO_REPORT, OVERDUE
 from numafit_scheduler.plan.planner import Plan, Planner
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.queue import Queue
@@ -16,12 +18,16 @@ from numafit_scheduler.rules.rule import Why
 from numafit_scheduler.state.claims import Claims
 from numafit_scheduler.state.events import Unit
 from numafit_scheduler.state.gang import Gang
+from numafit_scheduler.state.node import NOT_READY
 from numafit_scheduler.state.numa_policies import NumaPolicies
 
-_DISTRUST = {"": "trusted", "there is no NRT": "missing", "the NRT is malformed": "malformed"} | {
+_DISTRUST = {
+    "": "trusted",
+    NO_REPORT: "missing",
+    "the NRT is malformed": "malformed",
     "the NRT is stale": "stale",
-    "the NRT is overdue": "overdue",
-    "the node is not Ready": "not_ready",
+    OVERDUE: "overdue",
+    NOT_READY: "not_ready",
 }
 
 
@@ -68,7 +74,7 @@ class Metrics(Collector):
         self.dropped_events = counter("numafit_scheduler_dropped_events", "Events that could not be written.")
         self.unwritten = gauge("numafit_scheduler_unwritten_notices", "Events and conditions yet to be written.")
         # An alert on `increase` misses a counter's first step unless the series was there before.
-        for reason in ("TopologyAffinityError", "UnexpectedAdmissionError", "SMTAlignmentError"):
+        for reason in Reason:
             self.refusals.labels(reason)
         for cause in ("timeout", "refused"):
             self.broken_gangs.labels(cause)

@@ -3,19 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from http import HTTPStatus
 
 from numafit.kube.client import STRATEGIC_PATCH, ApiError, object_path
 from numafit.kube.objects import PODS_PATH
-from numafit_scheduler.eviction import evict
+from numafit_scheduler.eviction import GONE, evict
 from numafit_scheduler.metrics import Metrics
 from numafit_scheduler.notices import Notice, Notices
 from numafit_scheduler.plan.claimer import Preemption
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.state.events import Unit
 from numafit_scheduler.writer import Writer
-
-_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 log = logging.getLogger(__name__)
 
@@ -63,5 +60,5 @@ class Preemptor:
             path = object_path(PODS_PATH, pod.name, pod.namespace) + "/status"
             await self._writer.request("PATCH", path, patch, STRATEGIC_PATCH)
         except ApiError as error:
-            if error.status not in _GONE:
+            if error.status not in GONE:
                 raise

@@ -10,20 +10,18 @@ from numafit.admission import Reason
 from numafit.kube.client import Api
 from numafit.kube.objects import POD_GROUPS_PATH, PODS_PATH
 from numafit.nrt import NRT_PATH
+from numafit_kubectl.causes import NODES_NAMED
 from numafit_kubectl.doctor import nodes
 from numafit_kubectl.doctor.finding import Finding, Level, by_problem
 from numafit_kubectl.doctor.installation import AGENT, DAEMON_SETS_PATH, DEPLOYMENTS_PATH, SCHEDULER, Installation
-from numafit_kubectl.doctor.permissions import agent_needs, check_account, scheduler_needs
+from numafit_kubectl.doctor.permissions import AS_ADMIN, agent_needs, check_account, scheduler_needs
 from numafit_kubectl.live import NOT_SERVED, Live
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import BAD, GOOD, POOR, QUIET, STRONG, Result, counted, indented, plain, some_of
 from numafit_scheduler.ledger.ledger import OVERDUE_SECONDS
 from numafit_scheduler.state.node import NodeInfo
 
-NODES_NAMED = 8
-
 _STYLES = {Level.OK: GOOD, Level.SKIPPED: QUIET, Level.WARNING: POOR, Level.ERROR: BAD}
-_AS_ADMIN = "Run this as a cluster admin."
 
 
 class Check(Result, frozen=True):
@@ -104,7 +102,7 @@ async def _permissions(api: Api, snapshot: Snapshot, installation: Installation)
         for namespace, account in await installation.accounts(name, programs):
             findings += await check_account(api, namespace, account, needs, name.removeprefix("numafit-"))
             any_account = True
-    unseen = Finding(Level.SKIPPED, "found no service account of numafit's", _AS_ADMIN if installation.gaps else "")
+    unseen = Finding(Level.SKIPPED, "found no service account of numafit's", AS_ADMIN if installation.gaps else "")
     return list(dict.fromkeys(findings)) if any_account else [unseen]
 
 

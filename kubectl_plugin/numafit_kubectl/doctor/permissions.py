@@ -8,16 +8,16 @@ from typing import NamedTuple
 import msgspec
 
 from numafit.errors import SetupError
-from numafit.kube.client import Api, ApiError
+from numafit.kube.client import Api, ApiError, group_of, plural_of
 from numafit.kube.objects import NODES_PATH, POD_GROUPS_PATH, PODS_PATH, Fields
 from numafit.kube.storage import CLAIMS_PATH, VOLUMES_PATH
 from numafit.nrt import NRT_PATH
 from numafit_kubectl.doctor.finding import Finding, Level
-from numafit_kubectl.snapshot import group_of, plural_of
 from numafit_scheduler.leader import LEASES_PATH
 from numafit_scheduler.notices import EVENTS_PATH
 from numafit_scheduler.state.index import Feed
 
+AS_ADMIN = "Run this as a cluster admin."
 _REVIEWS_PATH = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
@@ -69,7 +69,7 @@ async def check_account(api: Api, namespace: str, account: str, needs: list[Need
     answers = await asyncio.gather(*(_is_allowed(api, namespace, account, n) for n in needs), return_exceptions=True)
     for error in (answer for answer in answers if isinstance(answer, BaseException)):
         if isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN:
-            return [Finding(Level.SKIPPED, "you may not create subjectaccessreviews", "Run this as a cluster admin.")]
+            return [Finding(Level.SKIPPED, "you may not create subjectaccessreviews", AS_ADMIN)]
         raise SetupError(f"cannot review the permissions of {account}: {error}")
     if denied := [str(need) for need, allowed in zip(needs, answers, strict=True) if not allowed]:
         problem = f"the service account {namespace}/{account} may not {', '.join(denied)}"

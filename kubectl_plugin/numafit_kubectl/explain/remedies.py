@@ -162,10 +162,7 @@ class Remedies:
             yield Remedy("gang", change, nodes)
 
     def _departures(self) -> Iterator[Remedy]:
-        unit, pods = self._unit, self._hold.pods
-        is_quorum = isinstance(unit, Gang) and self._hold.missing
-        need = min(unit.quorum - len(unit.placed()), len(pods)) if isinstance(unit, Gang) and is_quorum else 1
-        vacancy = VacancySearch(self._planner).find(pods if is_quorum else pods[:1], need, Ending())
+        vacancy = VacancySearch(self._planner).find(*self._hold.wanted(self._unit), Ending())
         if vacancy and not self._hold.lacks_totals:
             nodes, names = sorted(node.name for node in vacancy.seats), _keys(vacancy.victims)
             change = f"End or move {some_of(names, 5)}" if names else "Wait for the pods that are starting or leaving"

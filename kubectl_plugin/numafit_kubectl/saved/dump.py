@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import msgspec
 
+from numafit.kube.client import plural_of
 from numafit.kube.objects import Object
 from numafit_kubectl.saved.files import MAX_DUMP_MIB, Saved, read_objects
-from numafit_kubectl.snapshot import Snapshot, plural_of
+from numafit_kubectl.snapshot import Snapshot
 from numafit_scheduler.state.index import Feed
 
 log = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from numafit.documents import reading, text_of
 from numafit.errors import SetupError
+from numafit.kube.client import group_of, plural_of
 from numafit.kube.objects import Fields
 from numafit_kubectl.saved.parsing import parse_documents
-from numafit_kubectl.snapshot import group_of, plural_of
 
 MAX_MANIFEST_MIB = 64
 MAX_DUMP_MIB = 4096

@@ -70,7 +70,7 @@ class Claimer:
         if hold.why is not Why.NO_ROOM:
             return hold, None
 
-        pods, need = self._wanted(unit, hold)
+        pods, need = hold.wanted(unit)
         priority = min(pod.priority for pod in pods)
         if self._may_preempt(pods):
             hold = replace(hold, preempts_below=priority)
@@ -82,12 +82,6 @@ class Claimer:
             hold = self._guard(unit, hold, need, now)
         nominations = {pod: "" for pod in hold.pods if pod.nominated}
         return hold, Preemption(unit, nominations) if nominations else None
-
-    def _wanted(self, unit: Unit, hold: Hold) -> tuple[Sequence[PodInfo], int]:
-        """A gang's quorum, or else one pod."""
-        if isinstance(unit, Gang) and hold.missing:
-            return hold.pods, min(unit.quorum - len(unit.placed()), len(hold.pods))
-        return hold.pods[:1], 1
 
     def _may_preempt(self, pods: Sequence[PodInfo]) -> bool:
         enabled = PREEMPTION in self._planner.placer_of(pods[0]).profile.post_filters

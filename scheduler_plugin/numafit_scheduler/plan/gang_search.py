@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 import numpy as np
 
+from numafit.bits import ids_of
 from numafit_scheduler.plan.diagnosis import Diagnosis
 from numafit_scheduler.plan.packing import Packing, Shape
 from numafit_scheduler.plan.placer import Placer, Search
@@ -140,7 +141,7 @@ class GangSearch:
         for placement in self._trial.placements:
             if placement.basis and placement.basis.settled:  # the doubt is of our own making, and no report will end it
                 doubtful &= ~(1 << placement.node.slot)
-        slots = [slot for slot in range(doubtful.bit_length()) if doubtful >> slot & 1]
+        slots = list(ids_of(doubtful))
         free = cluster.index(Totals).free
         fitting = [free[r][slots] // float(amount) for r, amount in diagnosis.pod.demand.totals if amount and r in free]
         return float(np.min(fitting, axis=0).clip(1).sum()) if fitting else 0

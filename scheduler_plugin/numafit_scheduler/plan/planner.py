@@ -6,8 +6,7 @@ from math import inf
 from msgspec import Struct
 
 from numafit.kube.objects import PodGroup
-from numafit.quantity import parse_milli, parse_whole
-from numafit.resources import CPU
+from numafit.resources import parse_total
 from numafit_scheduler.config import GANGS, GangArgs, Profile
 from numafit_scheduler.plan.diagnosis import Diagnosis
 from numafit_scheduler.plan.gang_search import GangSearch, shapes_of
@@ -33,6 +32,12 @@ class Hold(Struct, frozen=True):
     lacks_totals: bool = False  # any pod's end may help, whatever it frees
     preempts_below: int | None = None  # the priority of the pods that it may evict
     until: float = inf  # when time alone ends it
+
+    def wanted(self, unit: Unit) -> tuple[Sequence[PodInfo], int]:
+        """The pods to make room for, and how many of them: a gang's quorum, or else one pod."""
+        if isinstance(unit, Gang) and self.missing:
+            return self.pods, min(unit.quorum - len(unit.placed()), len(self.pods))
+        return self.pods[:1], 1
 
 
 class Plan(Struct, frozen=True):
@@ -136,7 +141,7 @@ class Planner:
         name = group.metadata.name
         for resource, quantity in group.spec.min_resources.items():
             try:
-                amount = parse_milli(quantity) if resource == CPU else parse_whole(quantity)
+                amount = parse_total(resource, quantity)
             except ValueError as error:
                 return Hold(pods, Why.GANG, f'the minResources of the gang "{name}" cannot be read: {error}')
             free = self._totals.free.get(resource)

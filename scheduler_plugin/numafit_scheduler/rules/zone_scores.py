@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from numafit.admission import Admitted, admit
-from numafit.admission.masks import masks_of_width
+from numafit.admission.masks import masks_of_width, total_distance
 from numafit.bits import ids_of
 from numafit.demand import Amounts, Demand
 from numafit.zones import Machine, NodeState, PerZone
@@ -98,13 +98,9 @@ def _is_closest(machine: Machine, zones: int) -> bool:
     distances, width = machine.distances, zones.bit_count()
     if comb(len(distances), width) > _MAX_SETS:
         return False
-    return not distances or _distance(distances, zones) == _least_distance(distances, width)
-
-
-def _distance(distances: tuple[PerZone, ...], zones: int) -> int:
-    return sum(distances[a][b] for a in ids_of(zones) for b in ids_of(zones))
+    return not distances or total_distance(distances, zones) == _least_distance(distances, width)
 
 
 @lru_cache(256)
 def _least_distance(distances: tuple[PerZone, ...], width: int) -> int:
-    return min(_distance(distances, zones) for zones in masks_of_width(len(distances), width))
+    return min(total_distance(distances, zones) for zones in masks_of_width(len(distances), width))

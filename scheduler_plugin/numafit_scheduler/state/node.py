@@ -2,8 +2,7 @@
 
 from numafit.demand import Demand
 from numafit.kube.objects import Node, Taint
-from numafit.quantity import parse_milli, parse_whole
-from numafit.resources import CPU
+from numafit.resources import parse_total
 from numafit_scheduler.ledger import Judgement, Ledger, Outlook, Wait, judge
 from numafit_scheduler.pod import PodInfo
 
@@ -19,7 +18,7 @@ class NodeInfo:
         self.labels: dict[str, str] = {}
         self.taints: tuple[Taint, ...] = ()
         self.allocatable: dict[str, int] = {}  # CPU in thousandths
-        self.pods: dict[PodInfo, None] = {}  # those that take room, in bind order
+        self.pods: dict[PodInfo, None] = {}  # those that take room
         self.evidence = 0  # how often the ledger has had news
         self.outlook: Outlook | None = None  # the ledger's, but for a trial under way. None if there is none to trust
 
@@ -29,7 +28,7 @@ class NodeInfo:
     def update(self, node: Node | None) -> bool:
         """Returns whether anything changed that a rule reads."""
         exists, node = node is not None, node or Node()
-        allocatable = {r: parse_milli(q) if r == CPU else parse_whole(q) for r, q in node.status.allocatable.items()}
+        allocatable = {r: parse_total(r, q) for r, q in node.status.allocatable.items()}
         now = (
             exists,
             exists and node.ready,
