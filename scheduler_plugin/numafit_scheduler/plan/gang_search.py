@@ -142,8 +142,9 @@ class GangSearch:
             if placement.basis and placement.basis.settled:  # the doubt is of our own making, and no report will end it
                 doubtful &= ~(1 << placement.node.slot)
         slots = list(ids_of(doubtful))
-        free = cluster.index(Totals).free
-        fitting = [free[r][slots] // float(amount) for r, amount in diagnosis.pod.demand.totals if amount and r in free]
+        totals = cluster.index(Totals)
+        free, needs = totals.free, totals.must_fit(diagnosis.pod)
+        fitting = [free[r][slots] // float(amount) for r, amount in needs if amount and r in free]
         return float(np.min(fitting, axis=0).clip(1).sum()) if fitting else 0
 
 

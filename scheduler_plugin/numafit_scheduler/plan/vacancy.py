@@ -91,7 +91,7 @@ class VacancySearch:
         """Nodes whose totals would do, those with the least important pods first."""
         cluster, lowest = self._cluster, self._priorities.lowest()
         hopeful = self._planner.placer_of(pod).search(pod).could_pass() & (lowest < leavers.below)
-        for resource, amount in pod.demand.totals:
+        for resource, amount in self._totals.must_fit(pod):
             free = self._totals.free.get(resource, 0)
             hopeful &= free + self._priorities.requested_below(leavers.below, resource) >= float(amount)
         self._rotation += MAX_MISSES  # so that in a large cluster each try looks at other nodes

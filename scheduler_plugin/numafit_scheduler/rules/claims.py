@@ -59,8 +59,8 @@ class ClaimedRoom(Rule):
             return seated
 
     def _has_room(self, pod: PodInfo, node: NodeInfo) -> bool:
-        free = self._totals.free
-        if any(resource not in free or free[resource][node.slot] < amount for resource, amount in pod.demand.totals):
+        free, needs = self._totals.free, self._totals.must_fit(pod)
+        if any(resource not in free or free[resource][node.slot] < amount for resource, amount in needs):
             return False
         return node.outlook is None or isinstance(node.judge(pod.demand, takes_turns=True), Fit)
 

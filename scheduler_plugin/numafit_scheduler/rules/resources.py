@@ -104,6 +104,9 @@ class Resources(Rule):
         self._curve = self._scoring.requested_to_capacity_ratio.curve()
         self._worth = lru_cache(8)(self._worth_of_a_unit)
 
+    def serve(self, scheduler_name: str) -> None:
+        self._totals.counters[scheduler_name] = self._args.counted
+
     def filter(self, pod: PodInfo) -> Mask:
         passes = self.cluster.present
         for resource, amount in self._args.counted(pod.demand):

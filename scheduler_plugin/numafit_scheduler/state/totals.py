@@ -1,9 +1,11 @@
 """Each node's allocatable and free amounts, as kube-scheduler counts them."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
+from numafit.demand import Amounts, Demand
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Table
@@ -20,7 +22,13 @@ class Totals(Index):
         self.free: Table[str] = cluster.table(0, np.float64)
         self.presumed: Table[str] = cluster.table(0, np.float64)  # for containers that name no request
         self.version = 0  # changes with any node
+        self.counters: dict[str, Callable[[Demand], Amounts]] = {}  # by scheduler name, since a profile may ignore some
         self._requested: defaultdict[int, Counter[str]] = defaultdict(Counter)
+
+    def must_fit(self, pod: PodInfo) -> Amounts:
+        """The requests for which a node needs room, under the pod's profile."""
+        counter = self.counters.get(pod.spec.scheduler_name)
+        return counter(pod.demand) if counter else pod.demand.totals
 
     def node_changed(self, node: NodeInfo) -> None:
         self.version += 1

@@ -10,7 +10,8 @@ from numafit.admission import Admitted, admit
 from numafit_scheduler.config import PREEMPTION, Config, Profile
 from numafit_scheduler.rules.rule import Why
 from numafit_scheduler.state.budgets import Budgets, PodDisruptionBudget
-from tests.scheduler.rig import Rig, decoded, guaranteed
+from testbed import container, pod
+from tests.scheduler.rig import Rig, configured, decoded, guaranteed
 
 
 def victims(rig):
@@ -40,6 +41,23 @@ def budget(rig, app, allowed):
     spec, status = {"selector": {"matchLabels": {"app": app}}}, {"disruptionsAllowed": allowed}
     manifest = {"metadata": {"name": app, "namespace": "default"}, "spec": spec, "status": status}
     rig.cluster.index(Budgets).put(decoded(manifest, PodDisruptionBudget))
+
+
+def test_a_resource_that_the_profile_ignores_hinders_neither_a_preemption_nor_its_claim(tmp_path):
+    args = {"name": "NodeResourcesFit", "args": {"ignoredResources": ["example.com/licence"]}}
+    rig = Rig(configured(tmp_path, {"schedulerName": "numafit", "pluginConfig": [args]}))
+    rig.add_node("n", cpus=(8,))
+    fill(rig, "n", low=(6, 0))
+    licensed = container(cpu=8, memory="1Gi", extra={"example.com/licence": 1})
+    rig.create(pod("urgent", licensed, priority=50, schedulerName="numafit"))
+    rig.schedule()
+    assert victims(rig) == ["low"]
+
+    carry_out(rig)
+    rig.create(guaranteed("small", 2))
+    assert rig.schedule() == {}
+    rig.delete("low")
+    assert rig.schedule() == {"urgent": "n"}
 
 
 def test_only_the_zone_that_helps_is_emptied_and_then_the_pod_is_bound(rig):
