@@ -89,6 +89,14 @@ def test_a_dump_may_be_yaml_in_several_files(world, plugin):
     assert plugin("zones", *files) == world.run("zones")
 
 
+def test_of_an_object_in_two_dumps_the_later_counts(world, plugin):
+    world.node("n1")
+    world.node("n2")
+    world.running(guaranteed("p", 3), "n1")
+    older = world.save("older.json", guaranteed("p", 5, node="n2"))
+    assert plugin("zones", "--dump", older, "--dump", world.save("newer.json", world.listing())) == world.run("zones")
+
+
 def test_what_a_dump_lacks_is_said_and_one_bad_object_stops_nothing(world, plugin):
     assert world.run("zones").err == "error: the dump has no nodes\n"
     world.node("n1")

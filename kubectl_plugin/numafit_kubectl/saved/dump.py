@@ -20,8 +20,9 @@ def load_dump(snapshot: Snapshot, files: Sequence[str]) -> None:
         by_kind.setdefault((saved.group, saved.kind), []).append(saved)
     for feed in snapshot.feeds:
         objects = next((objects for objects in by_kind.values() if objects[0].belongs_in(feed.path)), [])
-        for saved in sorted(objects, key=lambda saved: saved.name):
-            _put(feed, saved)
+        latest = {(saved.name, saved.namespace): saved for saved in objects}
+        for key in sorted(latest):
+            _put(feed, latest[key])
         if not objects:
             snapshot.gaps[feed.path] = f"the dump has no {plural_of(feed.path)}"
     snapshot.review()

@@ -30,6 +30,7 @@ _WIDE = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 class _Names(Fields, frozen=True):
     name: Any = ""
     generate_name: Any = ""
+    namespace: Any = ""
 
 
 class _Header(Fields, frozen=True):
@@ -42,6 +43,7 @@ class Saved(Struct, frozen=True, gc=False):
     file: str
     group: str  # empty for the core group
     kind: str
+    namespace: str
     name: str
     json: bytes | msgspec.Raw
 
@@ -122,6 +124,6 @@ def _objects(file: str, document: Any, of_list: _Header) -> Iterator[Saved]:
                 f"{f'the object {name!r}' if name else 'an object'} has no {'apiVersion' if kind else 'kind'}"
             )
         if not kind.endswith("List"):  # one whose items were null
-            yield Saved(file, version.rpartition("/")[0], kind, name, data)
+            yield Saved(file, version.rpartition("/")[0], kind, str(header.metadata.namespace), name, data)
     else:
         raise ValueError(f"it holds the text {str(document)[:40]!r} where a Kubernetes object is expected")
