@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from numafit.admission import Reason
 from numafit.kube.client import Api
-from numafit_scheduler.ledger.ledger import NO_REPORT, OVERDUE
+from numafit_scheduler.ledger.ledger import MALFORMED, NO_REPORT, OVERDUE, STALE
 from numafit_scheduler.plan.planner import Plan, Planner
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.queue import Queue
@@ -24,8 +24,8 @@ from numafit_scheduler.state.numa_policies import NumaPolicies
 _DISTRUST = {
     "": "trusted",
     NO_REPORT: "missing",
-    "the NRT is malformed": "malformed",
-    "the NRT is stale": "stale",
+    MALFORMED: "malformed",
+    STALE: "stale",
     OVERDUE: "overdue",
     NOT_READY: "not_ready",
 }

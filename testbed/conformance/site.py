@@ -7,8 +7,7 @@ from enum import Enum
 
 from numafit.demand import Demand
 from numafit.nrt import NRT_PATH, Report
-from numafit.quantity import parse_milli, parse_whole
-from numafit.resources import CPU
+from numafit.resources import parse_total
 from testbed import ApiError, Cluster
 from testbed.api import Object
 from testbed.programs import start_agent
@@ -42,7 +41,7 @@ class Site:
             self._agent = start_agent(cluster, self.node)
         self._agent.wait_ready()
         allocatable = cluster.api.get(f"/api/v1/nodes/{name}")["status"]["allocatable"]
-        self._allocatable = {r: parse_milli(q) if r == CPU else parse_whole(q) for r, q in allocatable.items()}
+        self._allocatable = {r: parse_total(r, q) for r, q in allocatable.items()}
 
     def close(self) -> None:
         self._agent.stop()

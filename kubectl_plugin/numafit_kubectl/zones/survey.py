@@ -13,6 +13,7 @@ from numafit.zones import Holding, Machine, NodeState
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import Result
 from numafit_kubectl.zones.largest import Size, largest_pods
+from numafit_scheduler.ledger.ledger import is_api_uid
 from numafit_scheduler.state.columns import slots_of
 from numafit_scheduler.state.node import NodeInfo
 from numafit_scheduler.state.node_labels import NodeLabels
@@ -123,7 +124,7 @@ def _holders(node: NodeInfo, report: Report, knows_pods: bool) -> Iterator[Holde
     machine, pods = report.state.machine, {pod.kubelet_uid: pod for pod in node.pods}
     for uid, holding in report.pods.items():
         pod = pods.get(uid)
-        is_leaving = pod.terminating if pod else knows_pods and "-" in uid and "/" not in uid
+        is_leaving = pod.terminating if pod else knows_pods and is_api_uid(uid)
         if holding:
             yield Holder(pod.key if pod else uid, "leaving" if is_leaving else "held", *_parts(machine, holding))
     for uid, holding in report.maybe_held.items():

@@ -16,6 +16,8 @@ from numafit_scheduler.ledger.unlisted import charge_inits, group_memory
 from numafit_scheduler.pod import PodInfo
 
 NO_REPORT = "there is no NRT"
+MALFORMED = "the NRT is malformed"
+STALE = "the NRT is stale"
 OVERDUE = "the NRT is overdue"
 OVERDUE_SECONDS = 10.0
 GHOST_SECONDS = 3.0  # how long after its deletion a kubelet may still admit a pod, or hold what it gave it
@@ -139,7 +141,7 @@ class Ledger:
         self._contradicted = {uid: self._contradicted.get(uid, now) for uid in contradictions}
         if (overdue_at := self._overdue_at(limit)) > now:
             self.deadline = min(self.deadline, overdue_at)
-        self.distrust = f"the NRT is stale: {report.stale}" if report.stale else OVERDUE if overdue_at <= now else ""
+        self.distrust = f"{STALE}: {report.stale}" if report.stale else OVERDUE if overdue_at <= now else ""
         if any(entry.pod.in_turn for entry in self._entries.values() if not entry.ended):
             outlook = replace(outlook, has_turns=True)
         self.outlook = None if self.distrust else outlook
@@ -154,7 +156,7 @@ class Ledger:
                 entry.counted = True
             if holding and (entry is None or entry.ended or entry.pod.terminating):
                 releases.append(holding)
-            if (entry is None or entry.ended) and _is_api_uid(uid):
+            if (entry is None or entry.ended) and is_api_uid(uid):
                 contradictions.append(uid)
         uncounted = [e for uid, e in entries.items() if uid not in report.pods and machine.is_zoned(e.pod.demand)]
         contradictions += [e.pod.kubelet_uid for e in uncounted if e.pod.admitted and not _is_leaving(e)]
@@ -224,7 +226,7 @@ def _is_leaving(entry: Entry) -> bool:
     return entry.ended or entry.pod.terminating
 
 
-def _is_api_uid(uid: str) -> bool:
+def is_api_uid(uid: str) -> bool:
     """A static pod's is a plain hash, and it may have no mirror. The agent writes namespace/name for an unknown one."""
     return "-" in uid and "/" not in uid
 

@@ -11,6 +11,7 @@ import numpy as np
 from numafit.kube.objects import NODES_PATH, POD_GROUPS_PATH, PODS_PATH, Metadata, Node, Pod, PodGroup
 from numafit.nrt import NRT_PATH, MalformedReport, Nrt, decode
 from numafit_scheduler.ledger import Ledger, Outlook
+from numafit_scheduler.ledger.ledger import MALFORMED
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.state.columns import Mask, Table
 from numafit_scheduler.state.events import Change, Event, Unit
@@ -93,7 +94,7 @@ class ClusterState:
             ledger.review(self.clock())
         except Exception as error:  # an NRT can be well formed and still describe no real machine
             log.exception("cannot use the NRT %s", node.name)
-            ledger.drop_report(f"the NRT is malformed: {error!r}")
+            ledger.drop_report(f"{MALFORMED}: {error!r}")
             ledger.review(self.clock())
         if ledger.deadline not in (inf, deadline):
             heapq.heappush(self._deadlines, (ledger.deadline, node.name))
@@ -129,7 +130,7 @@ class ClusterState:
         self._ledger(name).drop_report()
 
     def _put_bad_nrt(self, name: str, why: str) -> None:
-        self._ledger(name).drop_report(f"the NRT is malformed: {why}")
+        self._ledger(name).drop_report(f"{MALFORMED}: {why}")
 
     def _update_node(self, node: NodeInfo, now: Node | None) -> None:
         if node.update(now):
