@@ -117,8 +117,8 @@ def test_the_victims_are_as_cheap_as_exhaustive_search_finds(seed):
 
     def helps(pods):
         state = node.state
-        for pod in pods:
-            state = state.release(node.pods[pod.uid])
+        for each in pods:
+            state = state.release(node.pods[each.uid])
         return isinstance(admit(state, rig.info("urgent").demand), Admitted)
 
     def cost(pods):
