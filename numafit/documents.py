@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,13 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+# What the parser's own words would not tell, by how a line near the fault starts.
+_SLIPS = {
+    "```": "a Markdown fence was pasted with it,",
+    r"\s*(//|/\*)": "only # starts a comment, and there is another kind near the fault",
+    ".*\xa0": "a no-break space, as copied from a web page, is near the fault",
+    " *\t": "YAML cannot be indented with tabs, and there is one",
+}
 
 
 class _TextKeys(yaml.SafeLoader):
@@ -31,6 +39,7 @@ class _TextKeys(yaml.SafeLoader):
         self.flatten_mapping(node)
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
+                check_key(key.value, key.start_mark)
                 key.tag = self.DEFAULT_SCALAR_TAG
         return super().construct_mapping(node, deep)
 
@@ -64,6 +73,24 @@ def reading(path: Path | str) -> Iterator[None]:
         raise SetupError(f"cannot read {path}: {error}") from None
 
 
+@contextmanager
+def naming_slips(text: str) -> Iterator[None]:
+    """Rewords a YAML error in this text that one of the usual slips explains."""
+    try:
+        yield
+    except yaml.MarkedYAMLError as error:
+        lines = text.split("\n", error.problem_mark.line + 1)[:-1][-3:] if error.problem_mark else []
+        if slip := next((slip for sign, slip in _SLIPS.items() if any(re.match(sign, line) for line in lines)), ""):
+            error.problem = slip
+        raise
+
+
+def check_key(key: str, mark: Any) -> None:
+    """A line that is indented with no-break spaces is valid YAML, with a key that nothing reads."""
+    if "\xa0" in key:
+        raise yaml.MarkedYAMLError(problem="a key has a no-break space, as copied from a web page,", problem_mark=mark)
+
+
 def text_of(data: bytes) -> str:
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
     try:
@@ -80,8 +107,9 @@ def _parse(text: str) -> list[Any]:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
         except json.JSONDecodeError:
             text = text.expandtabs(1)  # YAML's flow style, perhaps with comments
-    for _ in checked_events(text):
-        pass
+    with naming_slips(text):
+        for _ in checked_events(text):
+            pass
     return [document for document in yaml.load_all(text, _TextKeys) if document is not None]
 
 

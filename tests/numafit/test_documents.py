@@ -58,6 +58,9 @@ def laughs(levels):
 
 REFUSED = {
     "at line 2": "a: 1\nb: c: d\n",
+    "indented with tabs": "a:\n\tb: 1\n",
+    "Markdown fence": "```yaml\na: 1\n```\n",
+    "no-break space": "a:\n\xa0\xa0b: 1\n",
     "2 documents": "a: 1\n---\nb: 2\n",
     "does not hold a mapping": "- a\n",
     "larger than 1 MiB": "#" * (2 << 20),

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import yaml
 
-from numafit.documents import MAX_DEPTH, MAX_VALUES, checked_events
+from numafit.documents import MAX_DEPTH, MAX_VALUES, check_key, checked_events, naming_slips
 
 MAX_LENIENT = 1 << 22  # a larger text that starts as JSON was written by a program, and is not tried again as YAML
 
@@ -18,13 +18,6 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _SCALARS = yaml.SafeLoader("")
 _TYPED = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
-# What the parser's own words would not tell, by how a line near the fault starts.
-_SLIPS = {
-    "```": "a Markdown fence was pasted with it,",
-    r"\s*(//|/\*)": "only # starts a comment, and there is another kind near the fault",
-    ".*\xa0": "a no-break space, as copied from a web page, is near the fault",
-    " *\t": "YAML cannot be indented with tabs, and there is one",
-}
 _NO_KEY: Any = object()
 
 
@@ -37,13 +30,8 @@ def parse_documents(text: str) -> list[Any]:
         except json.JSONDecodeError as error:
             if len(text) > MAX_LENIENT:
                 raise ValueError(f"it is not valid JSON, or is cut short, at line {error.lineno}") from None
-    try:
+    with naming_slips(text):
         return list(_yaml_documents(text.replace("\n\ufeff", "\n")))  # joined files keep their byte order marks
-    except yaml.MarkedYAMLError as error:
-        lines = text.split("\n", error.problem_mark.line + 1)[:-1][-3:] if error.problem_mark else []
-        if slip := next((slip for sign, slip in _SLIPS.items() if any(re.match(sign, line) for line in lines)), ""):
-            error.problem = slip
-        raise
 
 
 def _finished(fields: dict[str, Any]) -> Any:
@@ -92,8 +80,7 @@ def _yaml_documents(text: str) -> Iterator[Any]:
         if isinstance(event, yaml.ScalarEvent):
             if key is _NO_KEY and type(into) is dict:
                 key = anchors[event.anchor] = event.value
-                if "\xa0" in key:
-                    raise _fault(event, "a key has a no-break space, as copied from a web page,")
+                check_key(key, event.start_mark)
                 if len(outer) == 1 and key in into:
                     raise _fault(event, f'"{key[:40]}" appears twice: put --- between objects')
                 continue
