@@ -29,7 +29,9 @@ NODES = (  # the policy and the number of zones
     (TopologyPolicy.NONE, 2),
 )
 CLIENTS = 4
-# A forced deletion frees its pod's zones at once. A bind that follows it this closely was planned without knowing.
+_SLOW = {"name": "STOP_SECONDS", "value": "1"}
+# A deletion frees a pod's zones at once if it is forced, and within 20 ms if the pod stops promptly. A bind that is
+# stored this soon after the first word of it was sent without knowing.
 CROSSING_SECONDS = 0.25
 
 
@@ -60,7 +62,7 @@ class Bursts:
         manifests = [random.choice(workloads).pod(f"burst{number}-{n}") for n in range(PODS)]
         for manifest in manifests:
             manifest["spec"]["schedulerName"] = "numafit"
-            manifest["spec"]["containers"][0]["env"] = [{"name": "STOP_SECONDS", "value": random.choice("0001")}]
+            manifest["spec"]["containers"][0]["env"] = random.choice(([], [], [], [_SLOW]))
         return manifests
 
     def play(self, manifests: Sequence[Object], with_deletions: bool) -> Burst:
@@ -125,8 +127,9 @@ class Bursts:
         else:
             tally.counts["bound and admitted"] += 1
             return
-        if any(crossed(track, gone) for gone, how in exits.items() if how is Exit.FORCED):
-            tally.counts[f"{fault}, after an unannounced exit"] += 1
+        prompt = {gone: how for gone, how in exits.items() if how is Exit.FORCED or not _is_slow_to_stop(gone)}
+        if how := next((how for gone, how in prompt.items() if crossed(track, gone)), None):
+            tally.counts[f"{fault}, as a pod was {how.value} during its bind"] += 1
         else:
             story = [
                 f"{gone.name} was {how.value} in revision {gone.doomed}, {gone.doomed_at - track.bound_at:+.3f} s"
@@ -162,9 +165,13 @@ class Bursts:
 
 
 def crossed(bound: Track, gone: Track) -> bool:
-    """Whether a forced deletion came between a pod's planning and its bind, where no scheduler can see it."""
+    """Whether a deletion came between a pod's planning and its bind, where no scheduler can see it."""
     in_between = bound.created < gone.doomed < bound.bound and bound.bound_at - gone.doomed_at < CROSSING_SECONDS
     return gone.node == bound.node and gone.demand.may_be_zoned and in_between
+
+
+def _is_slow_to_stop(track: Track) -> bool:
+    return _SLOW in track.pod["spec"]["containers"][0].get("env", ())
 
 
 def play_bursts(cluster: Cluster, view: View, seed: int, count: int) -> Iterator[Burst]:
