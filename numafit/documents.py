@@ -88,7 +88,7 @@ def naming_slips(text: str) -> Iterator[None]:
 def check_key(key: str, mark: Any) -> None:
     """A line that is indented with no-break spaces is valid YAML, with a key that nothing reads."""
     if "\xa0" in key:
-        raise yaml.MarkedYAMLError(problem="a key has a no-break space, as copied from a web page,", problem_mark=mark)
+        raise ValueError(f"a key has a no-break space, as copied from a web page, at line {mark.line + 1}")
 
 
 def text_of(data: bytes) -> str:
