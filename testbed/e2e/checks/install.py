@@ -1,7 +1,7 @@
 """The commands of docs/install.md give a working agent and scheduler."""
 
 from testbed.e2e.guest import NAME
-from testbed.e2e.rig import MANIFESTS, Rig, eventually, expect
+from testbed.e2e.rig import MANIFESTS, WORKLOAD_OF, Rig, eventually, expect
 
 
 def both_programs_become_ready(rig: Rig) -> str:
@@ -20,8 +20,9 @@ def the_nrt_appears(rig: Rig) -> str:
 
 
 def the_podresources_folder_is_enough(rig: Rig) -> str:
+    rig.cluster.kubectl("-n", "numafit", "delete", WORKLOAD_OF["agent"], "--cascade=foreground")
+    expect("the stopped agent's report is stale", "numafit/stale" in rig.attributes(), True)
     # Without the old report, what follows can only come from the new agent.
-    rig.cluster.kubectl("delete", "-k", MANIFESTS / "agent", "--cascade=foreground")
     rig.cluster.kubectl("delete", "noderesourcetopologies", NAME)
     rig.apply("overlays/podresources-only")
     rig.wait_free_cpus(3, 4)
