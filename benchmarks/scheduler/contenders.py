@@ -15,16 +15,16 @@ from .stage import Stage
 from .workloads import MEASURED, SCHEDULER, guaranteed
 
 NUMAFIT, KUBE_SCHEDULER, CEILING = "numafit-scheduler", "kube-scheduler", "ceiling"
+BYSTANDER = "bystander"  # a numafit that no pod asks for
 
 
 class Contender:
     def __init__(self, stage: Stage, name: str, *flags: str) -> None:
         self.name, cluster = name, stage.cluster
         self.program: Program | None = None
-        if name == NUMAFIT:
-            self.program = start_scheduler(
-                cluster, f"--scheduler-name={SCHEDULER}", f"--kubeconfig={cluster.kubeconfig}", *flags
-            )
+        if name in (NUMAFIT, BYSTANDER):
+            served = f"--scheduler-name={SCHEDULER if name == NUMAFIT else name}"
+            self.program = start_scheduler(cluster, served, f"--kubeconfig={cluster.kubeconfig}", *flags, name=name)
         elif name == KUBE_SCHEDULER:
             limits = {"qps": 100_000, "burst": 100_000}
             cluster.start_scheduler({"profiles": [{"schedulerName": SCHEDULER}], "clientConnection": limits})

@@ -14,7 +14,7 @@ from numafit_scheduler.leader import LEASES_PATH
 from testbed.programs import Program
 
 from . import workloads
-from .contenders import NUMAFIT, Contender, performing
+from .contenders import BYSTANDER, NUMAFIT, Contender, performing
 from .stage import ZONE_CPUS, Stage, each
 from .workloads import BACKGROUND, MEASURED, guaranteed
 
@@ -47,15 +47,17 @@ async def gang(stage: Stage) -> str:
 
 
 async def parked(stage: Stage) -> str:
-    pods = workloads.too_wide(PARKED_PODS, ZONE_CPUS + 1)
+    """Two schedulers watch the same churn at the same time, and the parked pods are those of one."""
+    pods, bystander = workloads.too_wide(PARKED_PODS, ZONE_CPUS + 1), Contender(stage, BYSTANDER)
     async with performing(stage, NUMAFIT) as contender:
-        assert contender.program
-        alone = await _churn(stage, contender)
+        assert contender.program and bystander.program
+        bystander.program.wait_ready()
         await each(pods, stage.create)
         await contender.quiet()
         attempts = contender.program.metric("scheduler_schedule_attempts_total")
-        beside = await _churn(stage, contender)
+        alone, beside = await _churn(stage, bystander, contender)
         attempts = contender.program.metric("scheduler_schedule_attempts_total") - attempts
+    stage.cluster.stop_process(BYSTANDER)
     await stage.clear(pods)
     return (
         f"another scheduler's pod, from its bind to its end, costs {alone:.2f} ms of CPU with nothing parked, "
@@ -63,8 +65,8 @@ async def parked(stage: Stage) -> str:
     )
 
 
-async def _churn(stage: Stage, contender: Contender) -> float:
-    before = contender.cpu_seconds
+async def _churn(stage: Stage, *contenders: Contender) -> list[float]:
+    before = [contender.cpu_seconds for contender in contenders]
     for node in itertools.islice(itertools.cycle(stage.nodes.values()), CHURNED_PODS):
         pod = await stage.create(workloads.resident("passing", node.name, 4, 1024))
         node.admit(pod)
@@ -72,8 +74,8 @@ async def _churn(stage: Stage, contender: Contender) -> float:
         await stage.delete(BACKGROUND, "passing")
         node.release(pod["metadata"]["uid"])
         await stage.report(node)
-    await contender.quiet()
-    return 1000 * (contender.cpu_seconds - before) / CHURNED_PODS
+    await asyncio.gather(*(contender.quiet() for contender in contenders))
+    return [1000 * (c.cpu_seconds - start) / CHURNED_PODS for c, start in zip(contenders, before, strict=True)]
 
 
 async def single(stage: Stage) -> str:
