@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from math import inf
 
 import numpy as np
 from msgspec import Struct
@@ -45,6 +46,7 @@ class ParkingLot:
         self._free_rows: list[int] = []
         self._needs: Table[_Need] = Table(0, np.float64, 64)
         self._flags: Table[str] = Table(False, np.bool_, 64)
+        self._least: dict[_Need, float] | None = None  # that any unit short of room needs; None after a change
         self._claimants = ParkedClaimants(cluster, self._with_room_on)
         self._waiting: dict[Unit, int] = {}  # a bit for each node whose evidence it waits for
         self._listeners: defaultdict[Change, dict[Unit, list[tuple[Rule, PodInfo]]]] = defaultdict(dict)
@@ -64,6 +66,7 @@ class ParkingLot:
             if hold.lacks_totals:
                 ticket.needs, ticket.short_of_room = {}, _ALL_NODES
         self._claimants.park(unit, holds)
+        self._least = None
         self._flags["short of room"][ticket.row] = bool(ticket.short_of_room)
         for need, amount in ticket.needs.items():
             self._needs[need][ticket.row] = amount
@@ -71,6 +74,7 @@ class ParkingLot:
     def remove(self, unit: Unit) -> None:
         if ticket := self.tickets.pop(unit, None):
             del self._rows[ticket.row]
+            self._least = None
             self._free_rows.append(ticket.row)
             self._needs.clear_slot(ticket.row)
             self._flags.clear_slot(ticket.row)
@@ -92,7 +96,9 @@ class ParkingLot:
             for unit, listeners in self._listeners[event.change].items():
                 if any(rule.is_helped(pod, event) for rule, pod in listeners):
                     yield unit, None
-        if evidence := sum({1 << e.node.slot for e in events if e.node and e.change is Change.ZONES}):
+        if self._waiting and (
+            evidence := sum({1 << e.node.slot for e in events if e.node and e.change is Change.ZONES})
+        ):
             yield from ((unit, None) for unit, slots in self._waiting.items() if slots & evidence)
         for node in {event.node: None for event in events if event.node and event.change in _ROOM_CHANGES}:
             yield from ((unit, node) for unit in self._with_room_on(node))
@@ -103,6 +109,11 @@ class ParkingLot:
 
     def _with_room_on(self, node: NodeInfo) -> Iterator[Unit]:
         hopeful = self._flags["short of room"]
+        if self._least is None:
+            self._least = {need: float(a.min(initial=inf, where=hopeful)) for need, a in self._needs.items()}
+        for need, least in self._least.items():
+            if least > self._room(node, need):  # the usual case, without a pass over the units
+                return iter(())
         for need, amounts in self._needs.items():
             hopeful = hopeful & (amounts <= self._room(node, need))
         units = (self._rows[row] for row in slots_of(hopeful))
