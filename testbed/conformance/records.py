@@ -1,11 +1,11 @@
-"""What a kubelet's own state files say that a pod got. It shares no code with the agent, which is under test."""
+"""What a kubelet's own state files say. It shares no code with the agent, which is under test."""
 
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from numafit.bits import ids_of, parse_list, union
+from numafit.bits import ids_of, mask_of, parse_list, union
 from testbed import Node
 
 from .setups import Setup
@@ -27,6 +27,12 @@ def granted(node: Node, setup: Setup, uid: str) -> Granted:
         if entry["PodUID"] == uid:
             zones.update(int(zone) for zone in entry["DeviceIDs"] if int(zone) >= 0)
     return Granted(cpus, zones)
+
+
+def memory_groups(node: Node) -> list[int]:
+    """For each zone, the mask of those with which it shares out its memory."""
+    table = json.loads((node.root_dir / "memory_manager_state").read_text())["machineState"]
+    return [mask_of(table[zone]["cells"]) for zone in sorted(table, key=int)]
 
 
 def _entries(path: Path, uid: str) -> list[Any]:

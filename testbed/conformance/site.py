@@ -12,6 +12,7 @@ from testbed import ApiError, Cluster
 from testbed.api import Object
 from testbed.programs import start_agent
 
+from .records import memory_groups
 from .setups import Setup
 from .view import ADMITTED, PATIENCE_SECONDS, Track, View
 
@@ -57,7 +58,13 @@ class Site:
         if not all(track.deleted or track.phase in ("Succeeded", "Failed") for track in self._leaving):
             return None
         zoned = {track.uid for track in self.residents if report.state.machine.is_zoned(track.demand)}
-        return report if report.pods.keys() == zoned else None
+        return report if report.pods.keys() == zoned and self._has_the_kubelets_groups(report) else None
+
+    def _has_the_kubelets_groups(self, report: Report) -> bool:
+        """A pod that is refused halfway holds nothing, but can leave a used zone in another group."""
+        if not any(groups := report.state.groups):
+            return True
+        return all(ours in (0, theirs) for ours, theirs in zip(groups, memory_groups(self.node), strict=True))
 
     def settle(self) -> Report:
         if not self._view.comes_true(self.report_if_settled, PATIENCE_SECONDS):
