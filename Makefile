@@ -28,7 +28,7 @@ lint: $(READY)
 test: $(READY)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-# All of them take about half an hour. To choose: make bench ONLY="scheduler scan"
+# All of them take about 25 minutes. To choose: make bench ONLY="scheduler scan"
 bench: $(READY)
 	@$(BIN)/python -m benchmarks $(ONLY)
 
