@@ -1,8 +1,11 @@
 """A stream of pods and gangs on real kubelets, while every part of the cluster is killed in turn."""
 
+import json
+import os
 import random
 import signal
 import time
+from pathlib import Path
 
 from testbed import wait_for
 from testbed.programs import start_scheduler
@@ -19,6 +22,22 @@ CONFIG = {
     },
     "clientConnection": {"qps": 20, "burst": 1},  # so that a fault often falls between two binds of a gang
 }
+
+
+def freeze_if_restartable(node):
+    """A kubelet writes its memory table and its entries in turn. If it is killed in between, it never starts again."""
+    os.kill(node.pid, signal.SIGSTOP)
+    threads = Path(f"/proc/{node.pid}/task")
+    wait_for(lambda: all("(stopped)" in each.read_text() for each in threads.glob("*/status")), "the kubelet to freeze")
+    state = json.loads((node.root_dir / "memory_manager_state").read_text())
+    blocks = [block for pod in state.get("entries", {}).values() for container in pod.values() for block in container]
+    zones = state["machineState"].values()
+    assigned = sum(zone["numberOfAssignments"] for zone in zones)
+    reserved = sum(amounts["reserved"] for zone in zones for amounts in zone["memoryMap"].values())
+    agrees = (assigned, reserved) == (sum(len(b["numaAffinity"]) for b in blocks), sum(b["size"] for b in blocks))
+    if not agrees:
+        os.kill(node.pid, signal.SIGCONT)
+    return agrees
 
 
 class Faults:
@@ -60,6 +79,7 @@ class Faults:
 
     def kill_a_kubelet(self):
         node, killed_at = self._cluster.nodes[self._rng.choice(list(self.agents))], time.monotonic()
+        wait_for(lambda: freeze_if_restartable(node), "the kubelet to have a whole state file")
         node.stop_kubelet(signal.SIGKILL)
         node.start_kubelet()
         node.wait_ready()
