@@ -86,8 +86,8 @@ class Faults:
         self.kubelet_outages.append((node.name, killed_at, time.monotonic()))
 
     def explain(self, refusal):
-        """A kubelet that starts admits the pods that wait for it before its device plugins have registered."""
-        return refusal.reason == "UnexpectedAdmissionError" and any(
+        """A kubelet that starts admits its pods again, in another order and before its device plugins register."""
+        return refusal.reason in ("UnexpectedAdmissionError", "TopologyAffinityError") and any(
             node == refusal.node and refusal.unbound_at < ready_at and killed_at < refusal.seen_at
             for node, killed_at, ready_at in self.kubelet_outages
         )
@@ -112,6 +112,6 @@ def test_no_gang_is_left_half_bound_and_no_pod_forgotten_or_refused_without_caus
     stream.run_until(lambda: faults.supervise() or not stream.waiting, "every job to run")
 
     assert len(stream.done) == 5 * len(plan)
-    assert [refusal for refusal in stream.refusals if not faults.explain(refusal)] == []
+    assert [refusal for refusal in stream.refusals if not faults.explain(refusal)] == [], faults.kubelet_outages
     for program in (*faults.replicas, *faults.agents.values()):
         assert "Traceback" not in program.log
