@@ -23,7 +23,7 @@ from numafit_agent.printer import Printer
 from numafit_agent.publisher import Publisher
 from numafit_agent.reporter import Reporter
 from numafit_agent.triggers import Trigger, Triggers
-from numafit_agent.unready import Unready
+from numafit_agent.unready import NoKubelet, Unready
 
 MOMENT_SECONDS = 0.5  # a shorter failure is a race with the kubelet, and is no reason to call the report stale
 STOP_SECONDS = 2
@@ -110,7 +110,8 @@ class Agent:
     async def _fail(self, problem: Unready) -> None:
         self._failing_since = self._failing_since or self._busy_since or 0
         self._triggers.prompt(Trigger.RETRY, self._backoff.delay())
-        if time.monotonic() - self._failing_since < MOMENT_SECONDS:
+        # A kubelet that has gone gets no grace: a pod that is bound now may be refused by its successor.
+        if not isinstance(problem, NoKubelet) and time.monotonic() - self._failing_since < MOMENT_SECONDS:
             self._triggers.prompt(Trigger.RETRY, MOMENT_SECONDS / 2)
             return
         self._problem = str(problem)

@@ -131,7 +131,8 @@ class PodResources:
                 limited = error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED and "rate limit" in (error.details() or "")
                 if not limited or time.monotonic() > deadline:
                     cause = f"the kubelet did not answer {method} at {self._path}: {error.details()}"
-                    raise Unready("kubelet", cause) from None
+                    is_gone = error.code() is grpc.StatusCode.UNAVAILABLE
+                    raise (NoKubelet(cause) if is_gone else Unready("kubelet", cause)) from None
             await asyncio.sleep(backoff.delay())
 
 

@@ -37,6 +37,7 @@ class StandIn:
         )
         self.calls = Counter()
         self.refusals = 0  # how many more Lists are over the rate limit
+        self.failures = 0  # and how many fail for no clear reason
         self.events = queue.SimpleQueue()  # for the Watch stream; None ends it
         self._serves_watch = serves_watch
         self.start()
@@ -60,6 +61,9 @@ class StandIn:
         if self.refusals:
             self.refusals -= 1
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "rejected by rate limit")
+        if self.failures:
+            self.failures -= 1
+            context.abort(grpc.StatusCode.UNKNOWN, "a passing fault")
         return pb.ListPodResourcesResponse(pod_resources=self.pods).SerializeToString()
 
     def _allocatable(self, request, context):

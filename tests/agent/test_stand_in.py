@@ -103,6 +103,22 @@ def test_a8_a_list_that_refills_after_a_restart_is_waited_out(new_stand_in_rig):
     assert {available(nrt, "cpu") for nrt in rig.versions_since(before)} == {(3, 2)}
 
 
+def test_a_kubelet_that_has_gone_makes_the_report_stale_at_the_first_look(new_stand_in_rig):
+    rig = new_stand_in_rig().start()
+    rig.node.stop()
+    rig.wait_looks(2)
+    assert "kubelet" in rig.attribute("numafit/stale")
+
+
+def test_a_kubelet_that_fails_one_call_leaves_the_report_standing(new_stand_in_rig):
+    rig = new_stand_in_rig(serves_watch=True).start()
+    before = rig.nrt()
+    rig.node.failures, rig.node.pods = 1, [listed("first", cpu_ids=[4])]
+    rig.node.events.put(b"")
+    rig.expect("cpu", 3, 3)
+    assert not any("numafit/stale" in attributes(nrt) for nrt in rig.versions_since(before))
+
+
 def test_an_agent_that_starts_without_a_kubelet_marks_the_old_report_stale(new_stand_in_rig):
     rig = new_stand_in_rig().start()
     rig.agent.stop(grace=0)

@@ -134,6 +134,27 @@ def test_a_stale_or_missing_report_holds_pinned_pods_until_the_agent_is_back(sit
     assert site.api.wait_verdict("pinned") == site.api.wait_verdict("later") == "Admitted"
 
 
+def test_a_pod_waits_out_a_kubelet_that_would_refuse_it_while_starting(site):
+    """Until a kubelet has had its first batch of pods, it counts all that its state files name."""
+    node = site.cluster.nodes["strict"]
+    site.run(pod("like-the-agent", container()))
+    for name in ("gone-0", "gone-1"):
+        site.run(guaranteed(name, memory="20Gi"))
+        site.api.wait_phase(name, "Running")
+    for name in ("gone-0", "gone-1"):
+        site.api.delete_pod(name, grace=0)
+    wait_for(lambda: "numafit/pods" not in site.attributes(), "an idle report")
+
+    node.stop_kubelet()
+    wait_for(lambda: site.scheduler.metric("numafit_scheduler_nodes", report="stale"), "the report to be stale")
+    site.wait_held(site.submit(guaranteed("p", memory="20Gi")), "WaitingForTopology", "the NRT is stale")
+    site.api.create_pod(guaranteed("hasty", memory="20Gi", node="strict"))
+    node.restart()
+
+    assert site.api.wait_verdict("hasty") == "UnexpectedAdmissionError"
+    assert site.api.wait_verdict("p") == "Admitted"
+
+
 def test_a_restarted_scheduler_charges_the_pods_of_any_scheduler_that_no_report_counts(site):
     site.agents["strict"].stop(grace=0)
     with paused(site.cluster.nodes["strict"]):

@@ -86,7 +86,7 @@ class Faults:
         self.kubelet_outages.append((node.name, killed_at, time.monotonic()))
 
     def explain(self, refusal):
-        """A kubelet that starts admits its pods again, in another order and before its device plugins register."""
+        """A kubelet that starts admits its pods before its device plugins register, and still counts departed ones."""
         return refusal.reason in ("UnexpectedAdmissionError", "TopologyAffinityError") and any(
             node == refusal.node and refusal.unbound_at < ready_at and killed_at < refusal.seen_at
             for node, killed_at, ready_at in self.kubelet_outages
