@@ -1,6 +1,7 @@
 """What a kubelet's own state files say. It shares no code with the agent, which is under test."""
 
 import json
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,13 @@ def memory_groups(node: Node) -> list[int]:
     """For each zone, the mask of those with which it shares out its memory."""
     table = json.loads((node.root_dir / "memory_manager_state").read_text())["machineState"]
     return [mask_of(table[zone]["cells"]) for zone in sorted(table, key=int)]
+
+
+def grantable_cpus(node: Node, active: Container[str]) -> int:
+    """The shared pool, reserved CPUs included, as it will be once the other pods' entries are cleared away."""
+    state = json.loads((node.root_dir / "cpu_manager_state").read_text())
+    gone = (cpus for uid, held in state.get("entries", {}).items() if uid not in active for cpus in held.values())
+    return union(map(parse_list, (state["defaultCpuSet"], *gone)))
 
 
 def _entries(path: Path, uid: str) -> list[Any]:

@@ -1,7 +1,7 @@
 """The nodes that a run goes through: hardware, kubelet settings and devices, dealt from a seed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, product
 from random import Random
 from typing import Any, TypeVar
@@ -25,6 +25,8 @@ CPU_OPTIONS: tuple[tuple[Option, ...], ...] = (
     (Option.ALIGN_BY_SOCKET, Option.ACROSS_ZONES),
 )
 
+UNEVEN_EVERY = 3
+
 T = TypeVar("T")
 
 
@@ -43,9 +45,8 @@ class Setup:
         managers = (
             f"CPUs {'static' if self.static_cpus else 'none'}, memory {'Static' if self.static_memory else 'None'}"
         )
-        return ", ".join(
-            (f"{self.shape.numa_nodes} zones", self.policy, f"{self.scope} scope", managers, *self.options)
-        )
+        zones = f"{self.shape.numa_nodes} {'' if isinstance(self.shape.cores, int) else 'uneven '}zones"
+        return ", ".join((zones, self.policy, f"{self.scope} scope", managers, *self.options))
 
     @property
     def kubelet_config(self) -> dict[str, Any]:
@@ -86,6 +87,8 @@ def deal_setups(seed: int) -> Iterator[Setup]:
         if turn % 5 == 0:
             options += (Option.MAX_ZONES,)
         shape = _shape(random, zones, options)
+        if turn % UNEVEN_EVERY == UNEVEN_EVERY - 1:
+            shape = _uneven(random, shape, options)
         devices = {GPU: _gpus(random, zones), NIC: _nics(random, zones)}
         yield Setup(shape, policy, scope, devices, static_cpus, static_memory, options, _reserved(random, shape))
 
@@ -113,9 +116,26 @@ def _shape(random: Random, zones: int, options: tuple[Option, ...]) -> Shape:
     )
 
 
+def _uneven(random: Random, shape: Shape, options: tuple[Option, ...]) -> Shape:
+    """Zones of unequal size, and without CPUs, memory or both. Zone 0 keeps both, for the kubelet to reserve from."""
+    cores = [random.choice((size, size, size // 2 + 1)) for size in shape.cores_by_numa]
+    memory = [random.choice((size, size, size // 2)) for size in shape.memory_by_numa]
+    for sizes in (cores, memory):
+        if shape.numa_nodes > 1 and random.random() < 0.5:
+            sizes[random.randrange(1, shape.numa_nodes)] = 0
+    may_split = shape.numa_per_socket == 1 and Option.ALIGN_BY_SOCKET not in options
+    return replace(
+        shape,
+        cores=tuple(cores),
+        memory_gib=tuple(memory),
+        sockets_per_numa=random.choice((1, 2)) if may_split else 1,
+        missing_threads=random.choice((0, 0, 1, 2)) if shape.threads > 1 else 0,
+    )
+
+
 def _reserved(random: Random, shape: Shape) -> tuple[int, ...]:
     one_core = tuple(cpu for cpu in range(shape.cpu_count) if shape.core_of(cpu) == 0)
-    one_per_zone = tuple(range(0, shape.numa_nodes * shape.cores, shape.cores))
+    one_per_zone = tuple(sorted({shape.numa_of(cpu): cpu for cpu in reversed(range(shape.cpu_count))}.values()))
     return random.choice(((0,), (0, 1), one_core, one_per_zone))
 
 

@@ -12,7 +12,7 @@ from testbed import ApiError, Cluster
 from testbed.api import Object
 from testbed.programs import start_agent
 
-from .records import memory_groups
+from .records import grantable_cpus, memory_groups
 from .setups import Setup
 from .view import ADMITTED, PATIENCE_SECONDS, Track, View
 
@@ -58,10 +58,15 @@ class Site:
         if not all(track.deleted or track.phase in ("Succeeded", "Failed") for track in self._leaving):
             return None
         zoned = {track.uid for track in self.residents if report.state.machine.is_zoned(track.demand)}
-        return report if report.pods.keys() == zoned and self._has_the_kubelets_groups(report) else None
+        return report if report.pods.keys() == zoned and self._shows_what_refusals_left(report) else None
 
-    def _has_the_kubelets_groups(self, report: Report) -> bool:
-        """A pod that is refused halfway holds nothing, but can leave a used zone in another group."""
+    def _shows_what_refusals_left(self, report: Report) -> bool:
+        """A pod that is refused halfway holds nothing, but can free another's CPU, or regroup a used zone's memory."""
+        machine = report.state.machine
+        if machine.cpus.is_uneven and machine.policy.static_cpus:
+            free = grantable_cpus(self.node, report.pods) & machine.cpus.allocatable
+            if free != report.state.free_cpus:
+                return False
         if not any(groups := report.state.groups):
             return True
         return all(ours in (0, theirs) for ours, theirs in zip(groups, memory_groups(self.node), strict=True))

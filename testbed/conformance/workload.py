@@ -67,7 +67,7 @@ class Workload:
 
     def _cpus(self, size: float) -> str:
         shape, random = self._setup.shape, self._random
-        cpus = max(1, round(size * shape.cores * shape.threads))
+        cpus = max(1, round(size * max(shape.cores_by_numa) * shape.threads))
         if random.random() < 0.15:
             return f"{cpus * 1000 - 500}m"
         if Option.FULL_CORES in self._setup.options and random.random() < 0.9:
@@ -76,7 +76,7 @@ class Workload:
 
     def _memory(self, size: float) -> str:
         shape = self._setup.shape
-        gib = size * (shape.memory_gib - shape.hugepages_1gi - 1)
+        gib = size * (max(shape.memory_by_numa) - shape.hugepages_1gi - 1)
         if self._random.random() < 0.01:
             return f"{int(gib)}.1Gi"  # not a whole number of bytes
         return f"{max(1, round(gib * 2)) * 512}Mi"
