@@ -32,6 +32,11 @@ class CpuLayout(Struct, frozen=True, cache_hash=True, dict=True):
         return max(1, union(self.zones).bit_count() // max(1, len(self.cores)))
 
     @cached_property
+    def is_uneven(self) -> bool:
+        """Whether cores, or sockets, differ in size. The kubelet takes each to have the mean."""
+        return self.real and any(len(set(map(int.bit_count, units))) > 1 for units in (self.cores, self.sockets))
+
+    @cached_property
     def whole_cores(self) -> int:
         """The CPUs of the cores that have no reserved thread."""
         return union(core for core in self.cores if core & self.allocatable == core)

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Mapping
 
 from msgspec.structs import replace
 
+from numafit.bits import union
 from numafit.init_bound import bound_inits
 from numafit.nrt import Report
 from numafit.nrt.fingerprint import Fingerprint, Method, digest, is_exclusive
@@ -33,6 +34,8 @@ def build_report(snapshot: Snapshot, census: Census) -> Report:
             state = recorded
         elif any(share.zones.bit_count() > 1 for share in held):
             inexact = f"{MEMORY_STATE} does not add up, so the split of memory over zones is unknown"
+    if snapshot.checkpoints and machine.cpus.is_uneven and not unchecked:
+        state = _with_recorded_cpus(state, snapshot.checkpoints, census)
     for member in unchecked:
         inits_released = member.running and not member.readmitted
         if member.demand and (bound := bound_inits(state, member.demand, pods.get(member.uid), inits_released)):
@@ -58,15 +61,15 @@ def fingerprint_of(snapshot: Snapshot, report: Report, census: Census, excluded:
 def _holdings(
     machine: Machine, snapshot: Snapshot, members: Iterable[Member]
 ) -> tuple[dict[str, Holding], dict[str, Holding]]:
-    """An id that two pods list is charged once. A device that is unhealthy is not charged: it was not free before."""
+    """A device that two pods list is charged once. One that is unhealthy is not charged: it was not free before."""
     pods: dict[str, Holding] = {}
     maybe_held: dict[str, Holding] = {}
-    taken = NOTHING
+    online, taken = union(machine.cpus.zones), set[tuple[str, str]]()
     for member in members:
         shown, inits = member.listed.total(), member.inits or NOTHING
-        cpus = (shown.cpus | inits.cpus) & ~taken.cpus & machine.cpus.allocatable
-        devices = (shown.devices | inits.devices) - taken.devices
-        taken |= Grant(cpus, (), devices)
+        cpus = (shown.cpus | inits.cpus) & online
+        devices = (shown.devices | inits.devices) - taken
+        taken |= devices
         memory = _shares(machine, shown.memory)
         holding = Holding(cpus, memory, _device_shares(machine, snapshot, devices))
         leftover = Holding(memory=init_leftover(_shares(machine, inits.memory), memory) if inits.memory else ())
@@ -96,6 +99,14 @@ def _device_shares(machine: Machine, snapshot: Snapshot, devices: Iterable[tuple
     )
 
 
+def _with_recorded_cpus(state: NodeState, checkpoints: Checkpoints, census: Census) -> NodeState:
+    """On an uneven machine the kubelet can give one CPU to two pods. It is free again as soon as either has gone."""
+    if any(member.partial for member in census.members):
+        return state
+    free = checkpoints.shared_cpus | union(grant.cpus for grant in _departed(checkpoints, census))
+    return replace(state, free_cpus=state.free_cpus | (free & state.machine.cpus.allocatable))
+
+
 def _with_recorded_memory(
     state: NodeState, checkpoints: Checkpoints, held: list[Share], census: Census
 ) -> NodeState | None:
@@ -108,9 +119,7 @@ def _with_recorded_memory(
     if set(checkpoints.memory) != set(machine.zone_ids):
         return None
     table = [checkpoints.memory[id_] for id_ in machine.zone_ids]
-    active = {member.uid for member in census.members}
-    gone = (grant for uid, containers in checkpoints.pods.items() if uid not in active for grant in containers.values())
-    released = _shares(machine, (block for grant in gone for block in grant.memory))
+    released = _shares(machine, (block for grant in _departed(checkpoints, census) for block in grant.memory))
     in_use = _totals(held)
 
     free_memory = []
@@ -125,6 +134,11 @@ def _with_recorded_memory(
     cells = (positions(machine.zone_ids, zone.cells) for zone in table)
     groups = tuple(group if blocks else 0 for group, blocks in zip(cells, state.blocks, strict=True))
     return replace(state, free_memory=tuple(free_memory), groups=groups)
+
+
+def _departed(checkpoints: Checkpoints, census: Census) -> Iterable[Grant]:
+    active = {member.uid for member in census.members}
+    return (grant for uid, containers in checkpoints.pods.items() if uid not in active for grant in containers.values())
 
 
 def _totals(shares: Iterable[Share]) -> Mapping[str, int]:

@@ -41,10 +41,12 @@ class Checkpoints(Struct, frozen=True):
     static_memory: bool
     pods: dict[str, dict[str, Grant]]  # by UID, then by container
     memory: dict[int, ZoneMemory]
+    shared_cpus: int = 0  # those that the kubelet takes to be nobody's own
 
 
 class _CpuState(Struct, rename="camel"):
     policy_name: str = ""
+    default_cpu_set: str = ""
     entries: dict[str, dict[str, str]] | None = None
     data: str = ""  # newer kubelets wrap the real state in this string
 
@@ -87,7 +89,7 @@ def read_checkpoints(state_dir: Path, devices_dir: Path) -> Checkpoints:
         containers = pods.setdefault(uid, {})
         containers[container] = containers.get(container, NOTHING) | grant
     static_cpus, static_memory = (state.policy_name.lower() == "static" for state in (cpus, memory))
-    return Checkpoints(static_cpus, static_memory, pods, memory.machine_state or {})
+    return Checkpoints(static_cpus, static_memory, pods, memory.machine_state or {}, _cpus(cpus.default_cpu_set))
 
 
 def read_pod_folders(state_dir: Path) -> frozenset[str] | None:
@@ -102,10 +104,14 @@ def read_pod_folders(state_dir: Path) -> frozenset[str] | None:
 def _cpu_grants(state: _CpuState) -> Iterator[tuple[str, str, Grant]]:
     for uid, containers in (state.entries or {}).items():
         for name, cpus in containers.items():
-            try:
-                yield uid, name, Grant(cpus=parse_list(cpus))
-            except ValueError as error:
-                raise UnreadableState(f"{CPU_STATE} is corrupt: {error}") from None
+            yield uid, name, Grant(cpus=_cpus(cpus))
+
+
+def _cpus(text: str) -> int:
+    try:
+        return parse_list(text)
+    except ValueError as error:
+        raise UnreadableState(f"{CPU_STATE} is corrupt: {error}") from None
 
 
 def _memory_grants(state: _MemoryState) -> Iterator[tuple[str, str, Grant]]:

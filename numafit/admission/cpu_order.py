@@ -5,7 +5,8 @@ happen to come first in this order.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import chain, product
 
 from msgspec import Struct
 
@@ -15,23 +16,38 @@ from numafit.policy import Option
 from numafit.zones import CpuLayout
 
 
+class _Habits(Struct, frozen=True):
+    """The ways in which kubelets differ, and which a report does not tell apart."""
+
+    before_1_34: bool
+    # It finds a core or socket free if the mean number of CPUs is, and takes all of it, even what is reserved or held.
+    # A kubelet that started before some CPUs went offline sees an even machine, and does not.
+    overreaches: bool
+
+
 @lru_cache(4096)
 def pick(layout: CpuLayout, options: frozenset[str], candidates: int, need: int) -> tuple[int, ...]:
-    """`need` of the candidates, of which there must be enough. Where kubelet releases differ, each one's pick."""
+    """`need` CPUs, for which there must be enough candidates. Where kubelets differ, each one's pick."""
+    quotas = [(candidates, need)]
     if Option.ACROSS_ZONES in options:
         step = layout.threads_per_core if Option.FULL_CORES in options else 1
-        if need and need % step == 0 and (quotas := _quotas(layout, candidates, need, step)):
-            picked = 0
-            for zone, count in quotas:
-                picked |= _packed(layout, options, candidates & zone & ~picked, count)
-            return (picked,)
-    picked = _packed(layout, options, candidates, need)
-    if (
-        Option.ALIGN_BY_CACHE in options
-        and (older := _packed(layout, options, candidates, need, before_1_34=True)) != picked
-    ):
-        return picked, older
-    return (picked,)
+        if need and need % step == 0:
+            quotas = _quotas(layout, candidates, need, step) or quotas
+    picks = []
+    for habits in _habits(Option.ALIGN_BY_CACHE in options, layout.is_uneven):
+        picked = 0
+        for zone, count in quotas:
+            picked |= _packed(layout, options, habits, candidates & zone & ~picked, count)
+        if picked not in picks:
+            picks.append(picked)
+    return tuple(picks)
+
+
+@cache
+def _habits(by_cache: bool, is_uneven: bool) -> list[_Habits]:
+    """The likeliest first."""
+    releases, reaches = (False, True) if by_cache else (False,), (True, False) if is_uneven else (False,)
+    return [_Habits(*each) for each in product(releases, reaches)]
 
 
 class _Units(Struct, frozen=True):
@@ -42,7 +58,6 @@ class _Units(Struct, frozen=True):
     inner: tuple[int, ...]
     smallest: int  # the size of the smallest of those
     cores: dict[int, list[int]]  # by inner unit
-    caches: tuple[int, ...]
 
 
 @lru_cache(1024)
@@ -51,18 +66,31 @@ def _units(layout: CpuLayout) -> _Units:
     zones_are_outer = len(layout.sockets) >= len(zones)
     outer, inner = (zones, layout.sockets) if zones_are_outer else (layout.sockets, zones)
     cores = {unit: [core for core in layout.cores if core & unit] for unit in inner}
-    # The kubelet does not see an L3 cache that covers just one zone, or one core, and goes by the socket instead.
-    caches = [cache for cache in layout.caches if cache not in zones and cache.bit_count() > layout.threads_per_core]
-    caches += filter(None, (socket & ~union(caches) for socket in layout.sockets))
     smallest = min(map(int.bit_count, outer + inner), default=0)
-    return _Units(zones_are_outer, outer, inner, smallest, cores, tuple(sorted(caches, key=lowest)))
+    return _Units(zones_are_outer, outer, inner, smallest, cores)
+
+
+@lru_cache(1024)
+def _caches(layout: CpuLayout) -> tuple[int, ...]:
+    """A core whose L3 seems to cover its whole zone is filed under the id of its socket instead."""
+    groups: dict[int, int] = {}
+    for zone in layout.zones:
+        cores = [core for core in layout.cores if core & zone]
+        for core in cores:
+            whole_zone = len(cores) * core.bit_count()
+            seen = (id_ for id_, cpus in enumerate(layout.caches) if cpus & core and cpus.bit_count() != whole_zone)
+            sockets = (id_ for id_, cpus in enumerate(layout.sockets) if cpus & core)
+            id_ = next(chain(seen, sockets), 0)
+            groups[id_] = groups.get(id_, 0) | core
+    return tuple(groups[id_] for id_ in sorted(groups))
 
 
 class _Picker:
     """Units come in the order of fewest candidates left, then of id, each within the larger unit that holds it."""
 
-    def __init__(self, layout: CpuLayout, candidates: int, need: int) -> None:
-        self.layout, self.left, self.need = layout, candidates, need
+    def __init__(self, layout: CpuLayout, candidates: int, need: int, overreaches: bool = False) -> None:
+        self.layout, self.left, self.need, self.overreaches = layout, candidates, need, overreaches
+        self.picked = 0
         self.units = _units(layout)
 
     def by_room(self, units: Sequence[int], within: int) -> list[int]:
@@ -89,6 +117,7 @@ class _Picker:
         return self.inner() if self.units.zones_are_outer else self.outer()
 
     def take(self, cpus: int) -> None:
+        self.picked |= cpus
         self.left &= ~cpus
         self.need -= cpus.bit_count()
 
@@ -97,28 +126,38 @@ class _Picker:
             if unit & self.left == unit and unit.bit_count() <= self.need:
                 self.take(unit)
 
+    def take_by_mean(self, units: Sequence[int], mean: int) -> None:
+        for unit in units:
+            if self.need < mean:
+                return
+            free = unit & self.left
+            if free.bit_count() == mean and (free == unit or (self.overreaches and unit.bit_count() <= self.need)):
+                self.take(unit)
+
+    def take_whole_zones(self) -> None:
+        self.take_whole(self.zones())
+
+    def take_whole_sockets(self) -> None:
+        self.take_by_mean(self.sockets(), union(self.layout.zones).bit_count() // len(self.layout.sockets))
+
     def take_threads(self, units: Sequence[int]) -> None:
         for unit in units:
             if self.need:
                 self.take(lowest(unit & self.left, self.need))
 
     def take_whole_cores(self) -> None:
-        """A core with fewer threads than the machine's mean, or more, never counts as whole."""
-        threads = self.layout.threads_per_core
         for unit in self.inner():
-            for core in self.units.cores[unit]:
-                if self.need < threads:
-                    return
-                if core & self.left == core and core.bit_count() == threads:
-                    self.take(core)
+            self.take_by_mean(self.units.cores[unit], self.layout.threads_per_core)
 
     def take_by_cache(self, before_1_34: bool) -> None:
         """Whole L3 groups, then the first group whose lowest cores make up exactly what is missing."""
-        caches = self.nested(self.zones(), self.units.caches)
-        self.take_whole(caches)
+        installed = _caches(self.layout)
+        caches = self.nested(self.zones(), installed)
+        if self.need >= union(self.layout.zones).bit_count() // len(installed):
+            self.take_whole(caches)
         threads = self.layout.threads_per_core
-        for cache in caches:
-            cores = [core for core in self.layout.cores if core & cache & self.left]
+        for group in caches:
+            cores = [core for core in self.layout.cores if core & group & self.left]
             cpus = union(cores[: self.need // threads if before_1_34 else -(-self.need // threads)]) & self.left
             if self.need % 2 and threads > 1 and cpus.bit_count() > self.need:
                 cpus = lowest(cpus, cpus.bit_count() - 1)
@@ -126,20 +165,21 @@ class _Picker:
                 self.take(cpus)
 
 
-def _packed(layout: CpuLayout, options: frozenset[str], candidates: int, need: int, before_1_34: bool = False) -> int:
-    picker = _Picker(layout, candidates, need)
+def _packed(layout: CpuLayout, options: frozenset[str], habits: _Habits, candidates: int, need: int) -> int:
+    picker = _Picker(layout, candidates, need, habits.overreaches)
     if need >= picker.units.smallest:
-        picker.take_whole(picker.outer())
-        picker.take_whole(picker.inner())
+        steps = (picker.take_whole_zones, picker.take_whole_sockets)
+        for step in steps if picker.units.zones_are_outer else reversed(steps):
+            step()
     if Option.ALIGN_BY_CACHE in options:
-        picker.take_by_cache(before_1_34)
+        picker.take_by_cache(habits.before_1_34)
     if Option.ACROSS_CORES in options:
         picker.take_threads(picker.sockets())
     else:
         picker.take_whole_cores()
         for unit in picker.inner() if picker.need else ():
             picker.take_threads(picker.by_room(picker.units.cores[unit], unit))
-    return candidates & ~picker.left
+    return picker.picked
 
 
 def _quotas(layout: CpuLayout, candidates: int, need: int, step: int) -> list[tuple[int, int]]:

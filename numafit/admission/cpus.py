@@ -8,7 +8,7 @@ from msgspec import Struct
 from numafit.admission.cpu_order import pick
 from numafit.admission.hints import Hint, Leniency, Offer
 from numafit.admission.masks import Need, members, narrowest
-from numafit.admission.verdict import Reason, Refused, Stop
+from numafit.admission.verdict import Reason, Refused, Stop, Undecided
 from numafit.bits import lowest, union
 from numafit.demand import Request, Role
 from numafit.policy import Option
@@ -21,6 +21,7 @@ class CpuBook(Struct, frozen=True, gc=False):
 
     free: int
     reusable: int = 0  # held by the pod's plain init containers, and not yet passed on
+    held: int = 0
 
     def offers(self, machine: Machine, request: Request) -> list[Offer]:
         if not (request.cpus and machine.policy.static_cpus):
@@ -51,21 +52,24 @@ class CpuBook(Struct, frozen=True, gc=False):
         if Option.FULL_CORES in options:
             self._check_whole_cores(layout, request)
         candidates = self.free | self.reusable
-        if candidates.bit_count() < need:
-            detail = f"needs {need} CPUs, {candidates.bit_count()} free"
-            raise Stop(Refused(Reason.UNEXPECTED, f"too few CPUs are free for {request}", detail, request.name, (CPU,)))
         aligned = layout.cpus_in(hint.zones)
         if Option.ALIGN_BY_SOCKET in options:
             aligned = union(socket for socket in layout.sockets if socket & aligned)
         aligned &= candidates
         picks = pick(layout, options, aligned, min(need, aligned.bit_count()))
+        if candidates.bit_count() < need:
+            cause, detail = f"too few CPUs are free for {request}", f"needs {need} CPUs, {candidates.bit_count()} free"
+            if any((candidates | own).bit_count() >= need for own in picks):
+                raise Stop(Undecided(f"{cause}, unless the kubelet takes some that are reserved or held"))
+            raise Stop(Refused(Reason.UNEXPECTED, cause, detail, request.name, (CPU,)))
         if (shortfall := need - aligned.bit_count()) > 0:
-            picks = tuple(aligned | rest for rest in pick(layout, options, candidates & ~aligned, shortfall))
+            picks = tuple(own | rest for own in picks for rest in pick(layout, options, candidates & ~own, shortfall))
         if self.reusable and not layout.real:
             picks = self._extremes_of_reuse(layout, picks[0])
         is_init = request.role is Role.INIT
         return [
-            CpuBook(self.free & ~cpus, self.reusable | cpus if is_init else self.reusable & ~cpus) for cpus in picks
+            CpuBook(self.free & ~cpus, self.reusable | cpus if is_init else self.reusable & ~cpus, self.held | cpus)
+            for cpus in picks
         ]
 
     def _check_whole_cores(self, layout: CpuLayout, request: Request) -> None:

@@ -78,7 +78,8 @@ def follow_managers(state: NodeState, demand: Demand) -> Verdict:
     if undecided := next((stop for stop in stops if isinstance(stop, Undecided)), None):
         return undecided
     if branches:
-        knows_cpus = machine.cpus.real and Option.ALIGN_BY_CACHE not in machine.policy.enabled
+        layout, options = machine.cpus, machine.policy.enabled
+        knows_cpus = layout.real and not layout.is_uneven and Option.ALIGN_BY_CACHE not in options
         picks = "devices" if knows_cpus else "CPUs and devices"
         return Undecided(f"depending on which {picks} the kubelet picks, {stops[0].cause}")
     return stops[0]
@@ -131,6 +132,6 @@ def _outcome(before: NodeState, books: _Books) -> Outcome:
     free_devices = tuple(book.free for book in books.devices)
     return Outcome(
         NodeState(before.machine, books.cpus.free, memory.free, free_devices, memory.groups, tuple(blocks)),
-        Holding(before.free_cpus & ~books.cpus.free, memory.held, devices),
+        Holding(books.cpus.held, memory.held, devices),
         Holding(memory=leftover),
     )

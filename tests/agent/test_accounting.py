@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from numafit.bits import parse_list
+from numafit.bits import format_list, parse_list
 from numafit.zones import Share
 from testbed import Device, Shape, container, pod, wait_for
 from tests.agent.rig import GIB, GPU, SMALL, Rig, attributes, available, eventually, init, triples
@@ -32,6 +32,23 @@ def test_an_idle_node_shows_what_is_reserved(rig):
     assert nrt["zones"][0]["costs"] == [{"name": "node-0", "value": 10}, {"name": "node-1", "value": 21}]
     assert nrt["topologyPolicies"] == ["SingleNUMANodeContainerLevel"]
     assert "numafit/inexact" not in attributes(nrt)
+
+
+def test_a_cpu_that_the_kubelet_gave_to_two_pods_is_free_once_either_has_gone(new_rig):
+    hybrid = Shape(numa_nodes=1, cores=3, missing_threads=1)  # its cores are 0+3, 1+4 and 2
+    rig = new_rig(hybrid, config={"reservedSystemCPUs": "0,3"}).start()
+    rig.run("one", container(cpu=1, memory="1Gi"))
+    other = rig.run("other", container(cpu=1, memory="1Gi"))
+    rig.api.delete_pod("one", grace=0)
+    eventually(lambda: rig.report().pods.keys(), {other})
+
+    wide = rig.run("wide", container(cpu=2, memory="1Gi"))
+    eventually(
+        lambda: {uid: format_list(held.cpus) for uid, held in rig.report().pods.items()}, {other: "1", wide: "1,4"}
+    )
+    rig.expect("cpu", 1)
+    rig.api.delete_pod("wide", grace=0)
+    rig.expect("cpu", 3)
 
 
 def test_a5_a_fractional_container_takes_no_cpu_from_a_zone(rig):

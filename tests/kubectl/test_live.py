@@ -24,6 +24,7 @@ from testbed.paper import GPU, POLICY, PaperNode, machine
 from testbed.programs import command
 from testbed.waiting import wait_for
 from tests.kubectl.world import landings, workload
+from tests.numafit import scenarios
 from tests.scheduler.rig import decoded, guaranteed
 
 DUMPED = "nodes,noderesourcetopologies,pods,podgroups"
@@ -217,7 +218,8 @@ def test_the_doctor_finds_what_is_wrong_with_each_node(site):
     site.node("one-zone", machine((8,), policy=Policy()))
     site.node("novel", machine(policy=replace(POLICY, cpu_options=(("be-clever", "true"),))))
     site.node("doubled")
-    for name in ("stale", "contested", "old", "loose", "one-zone", "novel", "doubled"):
+    site.node("hybrid", scenarios.node(threads=2, missing_threads=2, memory="16Gi").machine)
+    for name in ("stale", "contested", "old", "loose", "one-zone", "novel", "doubled", "hybrid"):
         site.program_pod("agent", name)
     template = pod("", container(command=["nfd-topology-updater"]), restartPolicy="Always")
     rival = workload("DaemonSet", "nfd", template, selector={"matchLabels": {"app": "nfd"}})
@@ -233,6 +235,7 @@ def test_the_doctor_finds_what_is_wrong_with_each_node(site):
         "stale: the kubelet is restarting": ["stale"],
         "given way to another exporter": ["contested"],
         "no agent is ready": ["killed"],
+        "cores or sockets differ in size": ["hybrid"],
         "the kubelet is 1.29": ["old"],
         "topology manager policy is none": ["loose"],
         "CPUs are not aligned": ["loose"],

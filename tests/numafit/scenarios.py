@@ -30,6 +30,7 @@ def node(
     zones: int = 2,
     cpus: int = 16,
     threads: int = 1,
+    missing_threads: int = 0,
     reserved: Iterable[int] = (),
     zones_per_socket: int = 1,
     caches_per_zone: int = 1,
@@ -44,10 +45,11 @@ def node(
     """Sizes are per zone. `free` counts CPUs. `memory` turns the memory manager on.
 
     `gpus` is a count for each zone, or for each set of zones. CPU ids go through every core's first thread first.
+    The last cores each lack one of the `missing_threads`.
     """
     zones = len(free) or zones
     core_count = zones * cpus // threads
-    cores = [mask_of(range(core, zones * cpus, core_count)) for core in range(core_count)]
+    cores = [mask_of(range(core, zones * cpus - missing_threads, core_count)) for core in range(core_count)]
 
     def parts(count: int) -> tuple[int, ...]:
         return tuple(union(cores[n * core_count // count : (n + 1) * core_count // count]) for n in range(count))

@@ -9,7 +9,7 @@ from tests.numafit.scenarios import POLICIES, app, burstable, init, node, pod, s
 
 
 @st.composite
-def idle_nodes(draw, policies=POLICIES, zone_counts=(1, 2, 2, 3, 4, 6)):
+def idle_nodes(draw, policies=POLICIES, zone_counts=(1, 2, 2, 3, 4, 6), uneven=False):
     """Zones of 8 or 16 CPUs and 16 GiB, with settings that a kubelet starts with."""
     zones, policy = draw(st.sampled_from(zone_counts)), draw(st.sampled_from(policies))
     allowed = [each for each in CPU_OPTIONS if policy != "single-numa-node" or Option.ALIGN_BY_SOCKET not in each]
@@ -19,7 +19,8 @@ def idle_nodes(draw, policies=POLICIES, zone_counts=(1, 2, 2, 3, 4, 6)):
     return node(
         zones=zones,
         cpus=draw(st.sampled_from((8, 16))),
-        threads=draw(st.sampled_from((1, 2))),
+        threads=2 if uneven else draw(st.sampled_from((1, 2))),
+        missing_threads=draw(st.integers(1, 3)) if uneven else 0,
         reserved=draw(st.sets(st.integers(0, 7), max_size=3)),
         zones_per_socket=draw(st.sampled_from([n for n in (1, 2, 3) if zones % n == 0])),
         caches_per_zone=draw(st.sampled_from((1, 2))),
@@ -31,6 +32,10 @@ def idle_nodes(draw, policies=POLICIES, zone_counts=(1, 2, 2, 3, 4, 6)):
         hugepages="4Gi",
         gpus=draw(in_one_zone | in_one_zone | anywhere),
     )
+
+
+def some_uneven(policies=POLICIES):
+    return st.sampled_from((False, False, False, True)).flatmap(lambda uneven: idle_nodes(policies, uneven=uneven))
 
 
 @st.composite

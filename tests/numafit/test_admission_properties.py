@@ -20,7 +20,7 @@ from numafit.admission.pod import follow_managers
 from numafit.bits import ids_of
 from numafit.policy import Option
 from tests.numafit.scenarios import app, node, pod, sidecar
-from tests.numafit.strategies import idle_nodes, pods, used_nodes
+from tests.numafit.strategies import idle_nodes, pods, some_uneven, used_nodes
 
 
 def outcomes(state, demand):
@@ -78,7 +78,7 @@ def test_a_refusal_names_a_resource_and_gives_figures(used, demand):
 
 
 @settings(max_examples=300)
-@given(used_nodes(idle_nodes(["single-numa-node"])), pods(largest=8, before_apps=[sidecar]))
+@given(used_nodes(some_uneven(["single-numa-node"])), pods(largest=8, before_apps=[sidecar]))
 def test_first_fit_says_what_the_whole_model_says_or_nothing(used, demand):
     assert first_fit(used[0], demand) in (None, follow_managers(used[0], demand))
 

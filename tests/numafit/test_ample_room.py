@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numafit.admission import Admitted, admit, has_ample_room
 from numafit.policy import Option
 from tests.numafit.scenarios import TOPOLOGY, app, init, node, pod, result, running, sidecar
-from tests.numafit.strategies import pods, used_nodes
+from tests.numafit.strategies import pods, some_uneven, used_nodes
 
 
 def assert_always_admitted(state, waiting, leaving, seen):
@@ -25,7 +25,7 @@ def assert_always_admitted(state, waiting, leaving, seen):
 
 
 @settings(max_examples=400)
-@given(used_nodes(most_pods=3), st.lists(pods(largest=3), min_size=1, max_size=3))
+@given(used_nodes(some_uneven(), most_pods=3), st.lists(pods(largest=3), min_size=1, max_size=3))
 def test_ample_room_admits_every_order_whoever_leaves_meanwhile(used, demands):
     state, holdings = used
     while demands and not has_ample_room(state, demands):

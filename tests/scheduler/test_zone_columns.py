@@ -12,12 +12,14 @@ from numafit_scheduler.rules.topology import Topology
 from numafit_scheduler.state.zone_columns import MAX_ROWS, ZoneColumns
 from testbed.paper import PaperNode
 from tests.numafit import scenarios
-from tests.numafit.strategies import idle_nodes, pods, used_nodes
+from tests.numafit.strategies import pods, some_uneven, used_nodes
 from tests.scheduler.rig import Rig, guaranteed
 
 STRICT_MOSTLY = ("single-numa-node", "single-numa-node", "restricted", "restricted", "best-effort", "none")
 # Nodes of different sizes share the columns, and some of them are replaced by a node of another kind.
-clusters = st.lists(st.tuples(st.sampled_from("abc"), used_nodes(idle_nodes(STRICT_MOSTLY), 3)), min_size=1, max_size=4)
+clusters = st.lists(
+    st.tuples(st.sampled_from("abc"), used_nodes(some_uneven(STRICT_MOSTLY), 3)), min_size=1, max_size=4
+)
 
 
 def columns_of(reports):
@@ -51,6 +53,15 @@ def test_the_screen_discards_a_node_only_where_its_policy_keeps_the_pod_in_one_z
 
     assert [node.name for node in nodes if passes[node.slot]] == ["best-effort", "none"]
     assert columns.largest(nodes[0], "cpu") == 3
+
+
+def test_the_screen_leaves_an_uneven_machine_to_the_model():
+    state = scenarios.node(zones=1, cpus=6, threads=2, missing_threads=1, reserved=(0,))
+    demand = scenarios.pod(scenarios.init(2), scenarios.app(5))  # the init container passes on the reserved CPU
+    columns, (node,) = columns_of([("hybrid", (state, []))])
+
+    assert scenarios.result(state, demand) == "undecided"
+    assert columns.screen(demand)[node.slot]
 
 
 def test_a_node_with_more_zones_than_the_columns_have_rows_is_judged_by_the_model(rig):

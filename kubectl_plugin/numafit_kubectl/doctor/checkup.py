@@ -56,6 +56,7 @@ async def examine(api: Api, snapshot: Snapshot) -> Checkup:
         "One exporter on each node": each_node(nodes.check_exporters) or _skipped(gaps, DAEMON_SETS_PATH, PODS_PATH),
         "Kubelet versions": each_node(nodes.check_version),
         "Kubelet settings": each_node(nodes.check_settings, NRT_PATH),
+        "CPU layouts": each_node(nodes.check_hardware, NRT_PATH),
         "Pods refused by kubelets": _skipped(gaps, PODS_PATH) or by_problem(_refusals(snapshot)),
     }
     checks = [

@@ -85,6 +85,14 @@ def check_settings(node: NodeInfo, _: Installation) -> Iterator[Finding]:
         yield Finding(Level.WARNING, problem, "Upgrade numafit, or turn the option off.")
 
 
+def check_hardware(node: NodeInfo, _: Installation) -> Iterator[Finding]:
+    machine = node.ledger.report.state.machine if node.ledger.report else None
+    if machine and machine.policy.static_cpus and machine.cpus.is_uneven:
+        problem = "its cores or sockets differ in size, so the kubelet can give a pod CPUs that are reserved or held"
+        fix = f"Bring every CPU online, or turn SMT off. {_RESTART.format('cpu_manager_state')}"
+        yield Finding(Level.WARNING, problem, fix)
+
+
 def _key(program: Program) -> str:
     return f"{program.namespace}/{program.name}"
 

@@ -145,6 +145,8 @@ def _zone_needs(demand: Demand) -> Iterator[tuple[Scope | None, Amounts]]:
 def _most_cpus_confined(machine: Machine) -> int:
     """A request for up to this many exclusive CPUs is refused unless all of it fits one zone."""
     policy = machine.policy
+    if machine.cpus.is_uneven:  # an init container may get CPUs that were not free, and pass them on
+        return 0
     if policy.topology is TopologyPolicy.SINGLE_NUMA_NODE:
         return _ANY_COUNT
     if (
