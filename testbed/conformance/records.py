@@ -33,7 +33,8 @@ def granted(node: Node, setup: Setup, uid: str) -> Granted:
 def memory_groups(node: Node) -> list[int]:
     """For each zone, the mask of those with which it shares out its memory."""
     table = json.loads((node.root_dir / "memory_manager_state").read_text())["machineState"]
-    return [mask_of(table[zone]["cells"]) for zone in sorted(table, key=int)]
+    ids = sorted(map(int, table))
+    return [mask_of(map(ids.index, table[str(id_)]["cells"])) for id_ in ids]
 
 
 def grantable_cpus(node: Node, active: Container[str]) -> int:

@@ -25,7 +25,7 @@ CPU_OPTIONS: tuple[tuple[Option, ...], ...] = (
     (Option.ALIGN_BY_SOCKET, Option.ACROSS_ZONES),
 )
 
-UNEVEN_EVERY = 3
+UNEVEN_EVERY, RENUMBERED_EVERY = 3, 5
 
 T = TypeVar("T")
 
@@ -89,7 +89,9 @@ def deal_setups(seed: int) -> Iterator[Setup]:
         shape = _shape(random, zones, options)
         if turn % UNEVEN_EVERY == UNEVEN_EVERY - 1:
             shape = _uneven(random, shape, options)
-        devices = {GPU: _gpus(random, zones), NIC: _nics(random, zones)}
+        if turn % RENUMBERED_EVERY == RENUMBERED_EVERY - 1:
+            shape = _renumbered(random, shape, options)
+        devices = {GPU: _gpus(random, shape.numa_ids), NIC: _nics(random, shape.numa_ids)}
         yield Setup(shape, policy, scope, devices, static_cpus, static_memory, options, _reserved(random, shape))
 
 
@@ -133,22 +135,29 @@ def _uneven(random: Random, shape: Shape, options: tuple[Option, ...]) -> Shape:
     )
 
 
+def _renumbered(random: Random, shape: Shape, options: tuple[Option, ...]) -> Shape:
+    """As other firmware numbers CPUs and zones. A kubelet that looks up distances needs zone ids without gaps."""
+    interleaved, adjacent = random.choice(((True, False), (False, True), (True, True)))
+    stride = 1 if Option.PREFER_CLOSEST in options else random.choice((1, 2, 8))
+    return replace(shape, interleaved=interleaved, adjacent_threads=adjacent, numa_stride=stride)
+
+
 def _reserved(random: Random, shape: Shape) -> tuple[int, ...]:
     one_core = tuple(cpu for cpu in range(shape.cpu_count) if shape.core_of(cpu) == 0)
     one_per_zone = tuple(sorted({shape.numa_of(cpu): cpu for cpu in reversed(range(shape.cpu_count))}.values()))
     return random.choice(((0,), (0, 1), one_core, one_per_zone))
 
 
-def _gpus(random: Random, zones: int) -> list[Device]:
+def _gpus(random: Random, zones: Sequence[int]) -> list[Device]:
     """Each in one zone, though not always the same number in each."""
-    counts = [random.choice((2, 4))] * zones if random.random() < 0.6 else [random.randint(0, 4) for _ in range(zones)]
+    counts = [random.choice((2, 4))] * len(zones) if random.random() < 0.6 else [random.randint(0, 4) for _ in zones]
     counts[-1] = counts[-1] or 2
-    return [Device(f"gpu-{zone}-{n}", (zone,)) for zone, installed in enumerate(counts) for n in range(installed)]
+    return [Device(f"gpu-{zone}-{n}", (zone,)) for zone, most in zip(zones, counts, strict=True) for n in range(most)]
 
 
-def _nics(random: Random, zones: int) -> list[Device]:
+def _nics(random: Random, zones: Sequence[int]) -> list[Device]:
     """The odd ones: in no zone, in two, or a mixture."""
-    single: list[tuple[int, ...]] = [(zone,) for zone in range(zones)]
-    paired = [tuple(range(zone, min(zone + 2, zones))) for zone in range(0, zones, 2)]
+    single: list[tuple[int, ...]] = [(zone,) for zone in zones]
+    paired = [tuple(zones[first : first + 2]) for first in range(0, len(zones), 2)]
     places = random.choice((single * 2, [()] * 4, [*single, (), ()], paired * 3, single + paired))
     return [Device(f"nic-{n}", place) for n, place in enumerate(places)]

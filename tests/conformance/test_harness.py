@@ -26,13 +26,16 @@ def test_26_nodes_cover_every_policy_scope_size_and_option(seed):
     assert {setup.static_cpus for setup in setups} == {setup.static_memory for setup in setups} == {True, False}
 
 
-def test_a_full_run_covers_every_kind_of_uneven_machine():
+def test_a_full_run_covers_every_kind_of_machine():
     shapes = [setup.shape for setup in islice(deal_setups(1), 52)]
     assert any(0 in shape.cores_by_numa for shape in shapes)
     assert any(0 in shape.memory_by_numa for shape in shapes)
     assert any(len(set(shape.cores_by_numa) - {0}) > 1 for shape in shapes)
     assert any(shape.sockets_per_numa > 1 for shape in shapes)
     assert any(shape.missing_threads for shape in shapes)
+    assert any(shape.interleaved for shape in shapes)
+    assert any(shape.adjacent_threads for shape in shapes)
+    assert any(shape.numa_ids[-1] >= shape.numa_nodes for shape in shapes)
 
 
 def test_a_model_that_ignores_the_topology_policy_is_caught(cluster, monkeypatch):
