@@ -12,7 +12,7 @@ from numafit.nrt.fingerprint import Fingerprint, Method, digest, is_exclusive
 from numafit.zones import Holding, Machine, NodeState, Share, give_back, init_leftover, merge_shares
 from numafit_agent.census import Census, Member
 from numafit_agent.checkpoints import MEMORY_STATE, Checkpoints
-from numafit_agent.grants import NOTHING, Block, Grant
+from numafit_agent.grants import NOTHING, Block, Grant, together
 from numafit_agent.inventory import machine_of, positions
 from numafit_agent.snapshot import Snapshot
 
@@ -28,14 +28,16 @@ def build_report(snapshot: Snapshot, census: Census) -> Report:
     unchecked = [member for member in census.members if member.inits is None]
     if snapshot.checkpoints and unchecked:
         inexact = f"the state files do not agree with List about pod {'/'.join(unchecked[0].key)}"
-    elif snapshot.checkpoints and machine.policy.static_memory:
-        held = [share for holding in (*pods.values(), *maybe_held.values()) for share in holding.memory]
-        if recorded := _with_recorded_memory(state, snapshot.checkpoints, held, census):
-            state = recorded
-        elif any(share.zones.bit_count() > 1 for share in held):
-            inexact = f"{MEMORY_STATE} does not add up, so the split of memory over zones is unknown"
-    if snapshot.checkpoints and machine.cpus.is_uneven and not unchecked:
-        state = _with_recorded_cpus(state, snapshot.checkpoints, census)
+    elif checkpoints := snapshot.checkpoints:
+        departed = _departed(snapshot, checkpoints, census)
+        if machine.cpus.is_uneven:
+            state = _with_recorded_cpus(state, checkpoints, departed)
+        if machine.policy.static_memory:
+            held = [share for holding in (*pods.values(), *maybe_held.values()) for share in holding.memory]
+            if recorded := _with_recorded_memory(state, checkpoints, held, departed):
+                state = recorded
+            elif checkpoints.memory_is_mid_change or any(share.zones.bit_count() > 1 for share in held):
+                inexact = f"{MEMORY_STATE} does not add up, so the split of memory over zones is unknown"
     for member in unchecked:
         inits_released = member.running and not member.readmitted
         if member.demand and (bound := bound_inits(state, member.demand, pods.get(member.uid), inits_released)):
@@ -99,27 +101,32 @@ def _device_shares(machine: Machine, snapshot: Snapshot, devices: Iterable[tuple
     )
 
 
-def _with_recorded_cpus(state: NodeState, checkpoints: Checkpoints, census: Census) -> NodeState:
+def _departed(snapshot: Snapshot, checkpoints: Checkpoints, census: Census) -> Grant:
+    """What the state files still have of pods that are gone. The kubelet releases it before the next admission."""
+    known = snapshot.known or {}
+    active = {known[member.key].uid if member.partial else member.uid for member in census.members}
+    return together(grant for uid, pod in checkpoints.pods.items() if uid not in active for grant in pod.values())
+
+
+def _with_recorded_cpus(state: NodeState, checkpoints: Checkpoints, departed: Grant) -> NodeState:
     """On an uneven machine the kubelet can give one CPU to two pods. It is free again as soon as either has gone."""
-    if any(member.partial for member in census.members):
-        return state
-    free = checkpoints.shared_cpus | union(grant.cpus for grant in _departed(checkpoints, census))
-    return replace(state, free_cpus=state.free_cpus | (free & state.machine.cpus.allocatable))
+    free = (checkpoints.shared_cpus | departed.cpus) & state.machine.cpus.allocatable
+    return replace(state, free_cpus=state.free_cpus | free)
 
 
 def _with_recorded_memory(
-    state: NodeState, checkpoints: Checkpoints, held: list[Share], census: Census
+    state: NodeState, checkpoints: Checkpoints, held: list[Share], departed: Grant
 ) -> NodeState | None:
     """Only the kubelet's own table has the split of blocks over zones, which depends on all that came before.
 
-    It still includes pods that have gone, so they are released here as the kubelet will release them. The table is
-    written apart from the entries, so the result may not add up. Then there is none.
+    It may have more in use than the pods hold, for good: a release credits the lowest zones first, and so can take a
+    one-zone block's bytes and leave its own in another zone. With less in use, or in mid-change, there is no result.
     """
     machine = state.machine
     if set(checkpoints.memory) != set(machine.zone_ids):
         return None
     table = [checkpoints.memory[id_] for id_ in machine.zone_ids]
-    released = _shares(machine, (block for grant in _departed(checkpoints, census) for block in grant.memory))
+    released = _shares(machine, departed.memory)
     in_use = _totals(held)
 
     free_memory = []
@@ -128,17 +135,13 @@ def _with_recorded_memory(
         for share in released:
             if share.resource == pool.resource:
                 give_back(free, pool.allocatable, share)
-        if sum(pool.allocatable) - sum(free) != in_use[pool.resource]:
+        lost = sum(pool.allocatable) - sum(free) - in_use[pool.resource]
+        if lost < 0 or (lost and checkpoints.memory_is_mid_change):
             return None
         free_memory.append(tuple(free))
     cells = (positions(machine.zone_ids, zone.cells) for zone in table)
     groups = tuple(group if blocks else 0 for group, blocks in zip(cells, state.blocks, strict=True))
     return replace(state, free_memory=tuple(free_memory), groups=groups)
-
-
-def _departed(checkpoints: Checkpoints, census: Census) -> Iterable[Grant]:
-    active = {member.uid for member in census.members}
-    return (grant for uid, containers in checkpoints.pods.items() if uid not in active for grant in containers.values())
 
 
 def _totals(shares: Iterable[Share]) -> Mapping[str, int]:

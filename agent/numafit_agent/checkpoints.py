@@ -5,6 +5,7 @@ pods that are long gone, so they never say by themselves who is active.
 """
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -34,6 +35,7 @@ class MemoryUse(Struct, frozen=True):
 class ZoneMemory(Struct, frozen=True, rename="camel"):
     cells: tuple[int, ...]  # the zone's group
     memory_map: dict[str, MemoryUse]
+    number_of_assignments: int = 0
 
 
 class Checkpoints(Struct, frozen=True):
@@ -42,6 +44,13 @@ class Checkpoints(Struct, frozen=True):
     pods: dict[str, dict[str, Grant]]  # by UID, then by container
     memory: dict[int, ZoneMemory]
     shared_cpus: int = 0  # those that the kubelet takes to be nobody's own
+
+    @property
+    def memory_is_mid_change(self) -> bool:
+        """The kubelet writes the file once for its table, and once for the entries."""
+        blocks = (block for containers in self.pods.values() for grant in containers.values() for block in grant.memory)
+        counts = Counter(id_ for block in blocks for id_ in block.zone_ids)
+        return any(zone.number_of_assignments != counts[id_] for id_, zone in self.memory.items())
 
 
 class _CpuState(Struct, rename="camel"):

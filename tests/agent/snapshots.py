@@ -36,9 +36,13 @@ def known(uid, *containers, **status):
     return KnownPod(uid, demand(*containers or [container(cpu=1, memory="1Gi")]), **status)
 
 
-def snapshot(listed, api=None, recorded=None, table=None, folders=()):
-    """Pods go by name in `listed` and `api`, and by UID in `recorded`. `table` is the free GiB of grouped zones."""
-    memory = {id_: ZoneMemory((0, 1), {"memory": MemoryUse(8 * GIB, gib * GIB)}) for id_, gib in enumerate(table or ())}
+def snapshot(listed, api=None, recorded=None, table=None, blocks=(1, 1), folders=()):
+    """Pods go by name in `listed` and `api`, and by UID in `recorded`.
+
+    `table` is the free GiB of grouped zones, and `blocks` how many blocks it counts in each.
+    """
+    uses = ({"memory": MemoryUse(8 * GIB, gib * GIB)} for gib in table or ())
+    memory = {id_: ZoneMemory((0, 1), use, blocks[id_]) for id_, use in enumerate(uses)}
     return Snapshot(
         HARDWARE,
         POLICY,

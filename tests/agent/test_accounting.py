@@ -1,6 +1,7 @@
 """What the NRT says is held and free, on real kubelets."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -49,6 +50,27 @@ def test_a_cpu_that_the_kubelet_gave_to_two_pods_is_free_once_either_has_gone(ne
     rig.expect("cpu", 1)
     rig.api.delete_pod("wide", grace=0)
     rig.expect("cpu", 3)
+
+
+def test_memory_that_the_kubelet_has_lost_is_not_shown_as_free(new_rig):
+    config, gpus = {"topologyManagerPolicy": "best-effort"}, {GPU: [Device("g0", (0,))]}
+    rig = new_rig(replace(SMALL, numa_nodes=3), config=config, devices=gpus).start()
+    rig.run("wide", container(cpu="100m", memory="9Gi"))  # 7 GiB of zone 0, and 2 of zone 1
+    rig.run("filler", container(cpu="100m", memory="7Gi"))
+    rig.run("spill", container(cpu="100m", memory="2Gi"))  # into the same group, so from zone 1
+    for name in ("wide", "filler"):
+        rig.api.delete_pod(name, grace=0)
+    rig.expect("memory", 7 * GIB, 6 * GIB, 8 * GIB)
+    rig.run("narrow", container(cpu="100m", memory="3Gi", extra={GPU: 1}))  # from zone 0 alone
+
+    rig.api.delete_pod("spill", grace=0)  # credited to zone 0, from what "narrow" holds
+    rig.expect("memory", 6 * GIB, 6 * GIB, 8 * GIB)
+    rig.run("prompt", container(cpu="100m", memory="1Gi"))  # the kubelet releases only at an admission
+    rig.clear()
+
+    rig.expect("memory", 7 * GIB, 6 * GIB, 8 * GIB)
+    rig.run("probe", container(cpu="100m", memory="8Gi"))
+    rig.expect("memory", 7 * GIB, 6 * GIB, 0)
 
 
 def test_a5_a_fractional_container_takes_no_cpu_from_a_zone(rig):

@@ -118,18 +118,27 @@ WIDE_POD = {"listed": {"wide": [WIDE]}, "api": {"wide": known("W", admitted=True
 
 def test_a_gone_pods_block_is_released_from_the_table_as_the_kubelet_will(scene):
     recorded = {"W": WIDE, "GONE": {"app": grant(gib=3, zones=(0, 1))}}
-    assert free(scene.look(snapshot(**WIDE_POD, recorded=recorded, table=(0, 3))))[1] == (3, 3)
+    assert free(scene.look(snapshot(**WIDE_POD, recorded=recorded, table=(0, 3), blocks=(2, 2))))[1] == (3, 3)
 
 
 def test_a_memory_table_that_is_ahead_of_its_entries_is_waited_for(scene):
     """The kubelet writes the file once for each."""
-    ahead = snapshot(**WIDE_POD, recorded={"W": WIDE}, table=(0, 5))
+    ahead = snapshot(**WIDE_POD, recorded={"W": WIDE}, table=(0, 5), blocks=(2, 2))
     assert scene.look(ahead).held_back
     look = scene.look(ahead, after=2)
     assert (look.held_back, free(look)[1]) == (False, (0, 0))
     assert "memory_manager_state" in look.report.inexact
 
 
+def test_memory_that_the_table_has_lost_is_not_free_even_for_the_moment_of_a_write(scene):
+    def lost(blocks):
+        return snapshot({"a": [ONE]}, {"a": known("A", admitted=True)}, {"A": ONE}, table=(5, 7), blocks=blocks)
+
+    look = scene.look(lost((0, 1)))
+    assert (look.held_back, look.report.inexact, free(look)[1]) == (False, "", (5, 7))
+    assert scene.look(lost((0, 2))).held_back
+
+
 def test_blocks_in_single_zones_need_no_table(scene):
-    look = scene.look(snapshot({"a": [ONE]}, {"a": known("A", admitted=True)}, {"A": ONE}, table=(0, 0)))
+    look = scene.look(snapshot({"a": [ONE]}, {"a": known("A", admitted=True)}, {"A": ONE}))
     assert (look.held_back, look.report.inexact, free(look)[1]) == (False, "", (8, 7))
