@@ -3,6 +3,7 @@
 import json
 from collections.abc import Container
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,19 @@ def memory_groups(node: Node) -> list[int]:
     table = json.loads((node.root_dir / "memory_manager_state").read_text())["machineState"]
     ids = sorted(map(int, table))
     return [mask_of(map(ids.index, table[str(id_)]["cells"])) for id_ in ids]
+
+
+def grantable_memory(node: Node, active: Container[str], resource: str) -> tuple[int, ...]:
+    """For each zone, as it will be once the other pods' blocks have been credited to their lowest zones first."""
+    state = json.loads((node.root_dir / "memory_manager_state").read_text())
+    table = {int(id_): zone["memoryMap"][resource] for id_, zone in state["machineState"].items()}
+    gone = (blocks for uid, pod in state.get("entries", {}).items() if uid not in active for blocks in pod.values())
+    for block in sorted(chain.from_iterable(gone), key=lambda block: mask_of(block["numaAffinity"])):
+        left = block["size"] if block["type"] == resource else 0
+        for zone in (table[id_] for id_ in sorted(block["numaAffinity"])):
+            credit = min(left, zone["allocatable"] - zone["free"])
+            zone["free"], left = zone["free"] + credit, left - credit
+    return tuple(table[id_]["free"] for id_ in sorted(table))
 
 
 def grantable_cpus(node: Node, active: Container[str]) -> int:

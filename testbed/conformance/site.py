@@ -8,11 +8,11 @@ from enum import Enum
 from numafit.demand import Demand
 from numafit.nrt import NRT_PATH, Report
 from numafit.resources import parse_total
-from testbed import ApiError, Cluster
+from testbed import ApiError, Cluster, Device, wait_for
 from testbed.api import Object
 from testbed.programs import start_agent
 
-from .records import grantable_cpus, memory_groups
+from .records import grantable_cpus, grantable_memory, memory_groups
 from .setups import Setup
 from .view import ADMITTED, PATIENCE_SECONDS, Track, View
 
@@ -41,8 +41,12 @@ class Site:
         with _starting:
             self._agent = start_agent(cluster, self.node)
         self._agent.wait_ready()
-        allocatable = cluster.api.get(f"/api/v1/nodes/{name}")["status"]["allocatable"]
+        self._read_allocatable()
+
+    def _read_allocatable(self) -> dict[str, int]:
+        allocatable = self._cluster.api.get(f"/api/v1/nodes/{self.name}")["status"]["allocatable"]
         self._allocatable = {r: parse_total(r, q) for r, q in allocatable.items()}
+        return self._allocatable
 
     def close(self) -> None:
         self._agent.stop()
@@ -61,7 +65,7 @@ class Site:
         return report if report.pods.keys() == zoned and self._shows_what_refusals_left(report) else None
 
     def _shows_what_refusals_left(self, report: Report) -> bool:
-        """A pod that is refused halfway holds nothing, but can free another's CPU, or regroup a used zone's memory."""
+        """A pod that is refused halfway holds nothing, but can free another's CPU, and regroup or shift memory."""
         machine = report.state.machine
         if machine.cpus.is_uneven and machine.policy.static_cpus:
             free = grantable_cpus(self.node, report.pods) & machine.cpus.allocatable
@@ -69,6 +73,10 @@ class Site:
                 return False
         if not any(groups := report.state.groups):
             return True
+        if any(group.bit_count() > 1 for group in groups):
+            free_memory = tuple(grantable_memory(self.node, report.pods, pool.resource) for pool in machine.memory)
+            if free_memory != report.state.free_memory:
+                return False
         return all(ours in (0, theirs) for ours, theirs in zip(groups, memory_groups(self.node), strict=True))
 
     def settle(self) -> Report:
@@ -85,6 +93,20 @@ class Site:
         for track in self.residents:
             used.update(dict(track.demand.totals))
         return [r for r, amount in demand.totals if used[r] + amount > self._allocatable.get(r, 0)]
+
+    def flip_health(self, resource: str, device: Device) -> None:
+        """Returns once the Node and the report both show it."""
+        plugin = self.node.plugins[resource]
+        plugin.set_health(device.id, not device.healthy)
+        healthy = sum(each.healthy for each in plugin.devices)
+
+        def is_reported() -> bool:
+            pools = self._view.reports[self.name].state.machine.devices
+            return all(sum(pool.allocatable) == healthy for pool in pools if pool.resource == resource)
+
+        what = f"{self.name} to have {healthy} healthy {resource}"
+        wait_for(lambda: self._read_allocatable()[resource] == healthy, what, PATIENCE_SECONDS, 0.25)
+        self._view.until(is_reported, what)
 
     def put_to_kubelet(self, manifest: Object) -> Track:
         """Bind a copy of a pod past the scheduler. It stays only if it is admitted."""

@@ -20,6 +20,7 @@ from .workload import Workload
 
 # How long a scheduler whose watches lag behind ours may take to come to the model's verdict. It delays only a failure.
 DECISION_SECONDS = 30
+HEALTH_FLIPS = 0.05  # for each pod
 EXITS = {Exit.FORCED: 70, Exit.GRACEFUL: 20, Exit.COMPLETED: 10}
 
 
@@ -36,6 +37,8 @@ class Trial:
         for number in range(pods):
             track = self.play_one(self._workload.pod(f"{self._site.name}-{number}"))
             self._churn(crowded=track.verdict != ADMITTED)
+            if self._random.random() < HEALTH_FLIPS:
+                self._flip_health()
 
     def play_one(self, manifest: Object) -> Track:
         before = self._site.settle().state
@@ -129,3 +132,9 @@ class Trial:
         leaving = random.choices((0, 1, 2, len(residents)), (35, 35, 18, 12) if crowded else (80, 16, 2, 2))[0]
         for track in random.sample(residents, min(leaving, len(residents))):
             self._site.remove(track, random.choices(list(EXITS), list(EXITS.values()))[0])
+
+    def _flip_health(self) -> None:
+        """A device, held or free, fails. Or one that had failed is back."""
+        devices = [(plugin.resource, each) for plugin in self._site.node.plugins.values() for each in plugin.devices]
+        weights = [1 if device.healthy else 4 for _, device in devices]
+        self._site.flip_health(*self._random.choices(devices, weights)[0])
