@@ -7,7 +7,7 @@ import pytest
 from testbed import container, pod, wait_for
 from testbed.paper import GPU
 from tests.scheduler.gangs.stage import PODS, Stage, start_behind
-from tests.scheduler.operations.proxy import Fault, Proxy
+from tests.scheduler.operations.proxy import Fault
 from tests.scheduler.rig import guaranteed
 
 GROUP = "scheduling.x-k8s.io/pod-group"
@@ -20,12 +20,6 @@ PROFILES = [
         ("backing-off", {"podGroupBackoffSeconds": 2}),
     ]
 ]
-
-
-@pytest.fixture(scope="module")
-def proxy(cluster):
-    with Proxy(cluster) as proxy:
-        yield proxy
 
 
 @pytest.fixture(scope="module")

@@ -13,12 +13,6 @@ from tests.scheduler.rig import guaranteed
 
 
 @pytest.fixture(scope="module")
-def proxy(cluster):
-    with Proxy(cluster) as proxy:
-        yield proxy
-
-
-@pytest.fixture(scope="module")
 def scheduler(proxy):
     return start_behind(proxy, "--log-format=json").wait_ready()
 
