@@ -1,7 +1,6 @@
 """Builds a report from a snapshot. Pure."""
 
-from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable
 
 from msgspec.structs import replace
 
@@ -9,11 +8,12 @@ from numafit.bits import union
 from numafit.init_bound import bound_inits
 from numafit.nrt import Report
 from numafit.nrt.fingerprint import Fingerprint, Method, digest, is_exclusive
-from numafit.zones import Holding, Machine, NodeState, Share, give_back, init_leftover, merge_shares
+from numafit.zones import Holding, Machine, NodeState, Share, init_leftover, merge_shares
 from numafit_agent.census import Census, Member
-from numafit_agent.checkpoints import MEMORY_STATE, Checkpoints
+from numafit_agent.checkpoints import Checkpoints
 from numafit_agent.grants import NOTHING, Block, Grant, together
 from numafit_agent.inventory import machine_of, positions
+from numafit_agent.memory_table import with_recorded_memory
 from numafit_agent.snapshot import Snapshot
 
 
@@ -34,10 +34,7 @@ def build_report(snapshot: Snapshot, census: Census) -> Report:
             state = _with_recorded_cpus(state, checkpoints, departed)
         if machine.policy.static_memory:
             held = [share for holding in (*pods.values(), *maybe_held.values()) for share in holding.memory]
-            if recorded := _with_recorded_memory(state, checkpoints, held, departed):
-                state = recorded
-            elif checkpoints.memory_is_mid_change or any(share.zones.bit_count() > 1 for share in held):
-                inexact = f"{MEMORY_STATE} does not add up, so the split of memory over zones is unknown"
+            state, inexact = with_recorded_memory(state, checkpoints, held, _shares(machine, departed.memory))
     for member in unchecked:
         inits_released = member.running and not member.readmitted
         if member.demand and (bound := bound_inits(state, member.demand, pods.get(member.uid), inits_released)):
@@ -112,40 +109,3 @@ def _with_recorded_cpus(state: NodeState, checkpoints: Checkpoints, departed: Gr
     """On an uneven machine the kubelet can give one CPU to two pods. It is free again as soon as either has gone."""
     free = (checkpoints.shared_cpus | departed.cpus) & state.machine.cpus.allocatable
     return replace(state, free_cpus=state.free_cpus | free)
-
-
-def _with_recorded_memory(
-    state: NodeState, checkpoints: Checkpoints, held: list[Share], departed: Grant
-) -> NodeState | None:
-    """Only the kubelet's own table has the split of blocks over zones, which depends on all that came before.
-
-    It may have more in use than the pods hold, for good: a release credits the lowest zones first, and so can take a
-    one-zone block's bytes and leave its own in another zone. With less in use, or in mid-change, there is no result.
-    """
-    machine = state.machine
-    if set(checkpoints.memory) != set(machine.zone_ids):
-        return None
-    table = [checkpoints.memory[id_] for id_ in machine.zone_ids]
-    released = _shares(machine, departed.memory)
-    in_use = _totals(held)
-
-    free_memory = []
-    for pool in machine.memory:
-        free = [zone.memory_map[pool.resource].free if pool.resource in zone.memory_map else 0 for zone in table]
-        for share in released:
-            if share.resource == pool.resource:
-                give_back(free, pool.allocatable, share)
-        lost = sum(pool.allocatable) - sum(free) - in_use[pool.resource]
-        if lost < 0 or (lost and checkpoints.memory_is_mid_change):
-            return None
-        free_memory.append(tuple(free))
-    cells = (positions(machine.zone_ids, zone.cells) for zone in table)
-    groups = tuple(group if blocks else 0 for group, blocks in zip(cells, state.blocks, strict=True))
-    return replace(state, free_memory=tuple(free_memory), groups=groups)
-
-
-def _totals(shares: Iterable[Share]) -> Mapping[str, int]:
-    totals: Counter[str] = Counter()
-    for share in shares:
-        totals[share.resource] += share.amount
-    return totals

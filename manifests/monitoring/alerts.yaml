@@ -67,4 +67,4 @@ spec:
           for: 30m
           labels: {severity: info}
           annotations:
-            summary: "The agent on {{ $labels.node }} cannot use the kubelet's state files, so its report is less exact."
+            summary: "The report of {{ $labels.node }} is only a bound. Its NRT's numafit/inexact says why."

@@ -33,6 +33,8 @@ def play_pods(
                 trial.tally.disagreements.append(f"{site.name} was given up: {error}")
         tally = trial.tally
         summary = f"{site.name}: {tally.counts['admitted']} of {tally.counts.total()} admitted ({setup})"
+        if site.random_releases:
+            summary += f"; {site.random_releases} releases of memory hung on the kubelet's choice"
         progress("\n  ".join([summary, *tally.disagreements]))
         return tally
 

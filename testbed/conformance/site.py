@@ -8,7 +8,8 @@ from enum import Enum
 from numafit.demand import Demand
 from numafit.nrt import NRT_PATH, Report
 from numafit.resources import parse_total
-from testbed import ApiError, Cluster, Device, wait_for
+from numafit_agent.memory_table import UNKNOWN_ORDER
+from testbed import ApiError, Cluster, Device, container, pod, wait_for
 from testbed.api import Object
 from testbed.programs import start_agent
 
@@ -31,6 +32,7 @@ class Site:
     def __init__(self, cluster: Cluster, view: View, name: str, setup: Setup) -> None:
         self.name, self.setup = name, setup
         self.residents: list[Track] = []
+        self.random_releases = 0  # of memory, where the report could give only a bound
         self._cluster, self._view = cluster, view
         self._leaving: list[Track] = []
         with _starting:
@@ -57,7 +59,7 @@ class Site:
     def report_if_settled(self) -> Report | None:
         """The report, if it counts exactly the zoned pods that live here, and nothing is about to be given back."""
         report = self._view.reports.get(self.name)
-        if not report or report.stale or report.maybe_held:
+        if not report or report.stale or report.inexact or report.maybe_held:
             return None
         if not all(track.deleted or track.phase in ("Succeeded", "Failed") for track in self._leaving):
             return None
@@ -80,12 +82,20 @@ class Site:
         return all(ours in (0, theirs) for ours, theirs in zip(groups, memory_groups(self.node), strict=True))
 
     def settle(self) -> Report:
+        self._view.comes_true(lambda: self.report_if_settled() or self._hangs_on_chance(), PATIENCE_SECONDS)
+        if self._hangs_on_chance():  # any admission makes the kubelet choose
+            self.random_releases += 1
+            self.remove(self.put_to_kubelet(pod(f"prompt{self.random_releases}", container())), Exit.FORCED)
         if not self._view.comes_true(self.report_if_settled, PATIENCE_SECONDS):
             pods = [
                 (track.name, track.uid, track.phase) for track in self.residents + self._leaving if not track.deleted
             ]
             raise TimeoutError(f"{self.name} does not settle. It has {pods}, and {self._view.reports.get(self.name)}")
         return self._view.until(self.report_if_settled, f"{self.name} to settle")
+
+    def _hangs_on_chance(self) -> bool:
+        report = self._view.reports.get(self.name)
+        return report is not None and report.inexact == UNKNOWN_ORDER
 
     def lacking(self, demand: Demand) -> list[str]:
         """The resources of which the node as a whole has too little left."""

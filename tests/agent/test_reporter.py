@@ -139,6 +139,15 @@ def test_memory_that_the_table_has_lost_is_not_free_even_for_the_moment_of_a_wri
     assert scene.look(lost((0, 2))).held_back
 
 
+def test_where_the_order_of_releases_decides_what_is_lost_the_worse_is_reported(scene):
+    recorded = {"WIDE": {"app": grant(gib=2, zones=(0, 1))}, "NARROW": {"app": grant(gib=3, zones=(0,))}}
+    gone = snapshot({}, recorded=recorded, table=(5, 6), blocks=(2, 1))
+    scene.look(gone)
+    look = scene.look(gone, after=2)
+    assert (look.held_back, free(look)[1]) == (False, (8, 6))
+    assert "random order" in look.report.inexact
+
+
 def test_blocks_in_single_zones_need_no_table(scene):
     look = scene.look(snapshot({"a": [ONE]}, {"a": known("A", admitted=True)}, {"A": ONE}))
     assert (look.held_back, look.report.inexact, free(look)[1]) == (False, "", (8, 7))
