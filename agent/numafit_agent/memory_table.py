@@ -1,55 +1,60 @@
-"""Free memory by the kubelet's own table. Only that has the split of blocks over zones, which depends on all before."""
+"""Free memory by the kubelet's own table. Only that has the split of blocks over zones, which depends on all before.
+
+The table may have more in use than the pods hold, for good. A release credits the lowest zones first, so a wide block
+can be credited with a one-zone block's bytes, and leave its own in another zone.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from numafit.zones import MemoryPool, NodeState, PerZone, Share, give_back
-from numafit_agent.checkpoints import MEMORY_STATE, Checkpoints
+from numafit.zones import Holding, Machine, MemoryPool, NodeState, PerZone, Share, give_back
+from numafit_agent.checkpoints import Checkpoints
 from numafit_agent.inventory import positions
 
-UNKNOWN_SPLIT = f"{MEMORY_STATE} does not add up, so the split of memory over zones is unknown"
-UNKNOWN_ORDER = "the kubelet has yet to release some memory, in a random order that decides how much comes free"
 
+class MemoryTable:
+    """As it will be once the departed blocks are released. The kubelet does that in random order, which can matter."""
 
-def with_recorded_memory(
-    state: NodeState, checkpoints: Checkpoints, held: Sequence[Share], departed: Sequence[Share]
-) -> tuple[NodeState, str]:
-    """Returns too why the result is only a bound, if it is.
+    def __init__(self, machine: Machine, checkpoints: Checkpoints, departed: Sequence[Share]) -> None:
+        self._machine, self.is_mid_change = machine, checkpoints.memory_is_mid_change
+        self._zones = [checkpoints.memory[id_] for id_ in machine.zone_ids]
+        narrowest_first = sorted(departed, key=lambda share: share.zones.bit_count())
+        self._most = tuple(self._free_after(pool, narrowest_first) for pool in machine.memory)
+        self._least = tuple(self._free_after(pool, reversed(narrowest_first)) for pool in machine.memory)
 
-    The table may have more in use than the pods hold, for good. A release credits the lowest zones first, so a wide
-    block can be credited with a one-zone block's bytes, and leave its own in another zone.
-    """
-    machine = state.machine
-    is_needed = checkpoints.memory_is_mid_change or any(share.zones.bit_count() > 1 for share in held)
-    without_table = state, UNKNOWN_SPLIT if is_needed else ""
-    if set(checkpoints.memory) != set(machine.zone_ids):
-        return without_table
-    table = [checkpoints.memory[id_] for id_ in machine.zone_ids]
-    in_use: Counter[str] = Counter()
-    for share in held:
-        in_use[share.resource] += share.amount
+    def accounts_for(self, held: Iterable[Share]) -> bool:
+        unheld: Counter[str] = Counter()
+        for pool, free in zip(self._machine.memory, self._most, strict=True):
+            unheld[pool.resource] = sum(pool.allocatable) - sum(free)
+        for share in held:
+            unheld[share.resource] -= share.amount
+        return all(amount == 0 or (amount > 0 and not self.is_mid_change) for amount in unheld.values())
 
-    free_memory, inexact = [], ""
-    narrowest_first = sorted(departed, key=lambda share: share.zones.bit_count())
-    for pool in machine.memory:
-        free = [zone.memory_map[pool.resource].free if pool.resource in zone.memory_map else 0 for zone in table]
-        most, least = (_after(pool, free, order) for order in (narrowest_first, reversed(narrowest_first)))
-        lost = sum(pool.allocatable) - sum(most) - in_use[pool.resource]
-        if lost < 0 or (lost and checkpoints.memory_is_mid_change):
-            return without_table
-        if most != least:
-            inexact = UNKNOWN_ORDER
-        free_memory.append(tuple(map(min, most, least)))
-    cells = (positions(machine.zone_ids, zone.cells) for zone in table)
-    groups = tuple(group if blocks else 0 for group, blocks in zip(cells, state.blocks, strict=True))
-    return replace(state, free_memory=tuple(free_memory), groups=groups), inexact
+    def exactly(self, state: NodeState) -> tuple[NodeState, Holding]:
+        """With what the worse order of releases would lose, which is charged too."""
+        cells = (positions(self._machine.zone_ids, zone.cells) for zone in self._zones)
+        groups = tuple(group if blocks else 0 for group, blocks in zip(cells, state.blocks, strict=True))
+        at_risk = Holding(
+            memory=tuple(
+                Share(pool.resource, 1 << zone, better - worse)
+                for pool, most, least in zip(self._machine.memory, self._most, self._least, strict=True)
+                for zone, (better, worse) in enumerate(zip(most, least, strict=True))
+                if better > worse
+            )
+        )
+        return replace(state, free_memory=self._most, groups=groups).charge(at_risk), at_risk
 
+    def as_bound(self, state: NodeState) -> NodeState:
+        """For when the table and the pods disagree, and either may be right."""
+        pools = zip(state.free_memory, self._least, strict=True)
+        return replace(state, free_memory=tuple(tuple(map(min, ours, theirs)) for ours, theirs in pools))
 
-def _after(pool: MemoryPool, free: Sequence[int], releases: Iterable[Share]) -> PerZone:
-    after = list(free)
-    for share in releases:
-        if share.resource == pool.resource:
-            give_back(after, pool.allocatable, share)
-    return tuple(after)
+    def _free_after(self, pool: MemoryPool, releases: Iterable[Share]) -> PerZone:
+        uses = (zone.memory_map.get(pool.resource) for zone in self._zones)
+        free = [use.free if use else 0 for use in uses]
+        for share in releases:
+            if share.resource == pool.resource:
+                give_back(free, pool.allocatable, share)
+        return tuple(free)

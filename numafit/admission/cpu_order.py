@@ -21,7 +21,7 @@ class _Habits(Struct, frozen=True):
 
     before_1_34: bool
     # It finds a core or socket free if the mean number of CPUs is, and takes all of it, even what is reserved or held.
-    # A kubelet that started before some CPUs went offline sees an even machine, and does not.
+    # One that started before some CPUs went offline does not, and so uses up more that are free.
     overreaches: bool
 
 

@@ -8,7 +8,7 @@ from enum import Enum
 from numafit.demand import Demand
 from numafit.nrt import NRT_PATH, Report
 from numafit.resources import parse_total
-from numafit_agent.memory_table import UNKNOWN_ORDER
+from numafit_agent.build import DEPARTED
 from testbed import ApiError, Cluster, Device, container, pod, wait_for
 from testbed.api import Object
 from testbed.programs import start_agent
@@ -32,7 +32,7 @@ class Site:
     def __init__(self, cluster: Cluster, view: View, name: str, setup: Setup) -> None:
         self.name, self.setup = name, setup
         self.residents: list[Track] = []
-        self.random_releases = 0  # of memory, where the report could give only a bound
+        self.random_releases = 0  # of memory, whose result the report could not tell
         self._cluster, self._view = cluster, view
         self._leaving: list[Track] = []
         with _starting:
@@ -95,7 +95,7 @@ class Site:
 
     def _hangs_on_chance(self) -> bool:
         report = self._view.reports.get(self.name)
-        return report is not None and report.inexact == UNKNOWN_ORDER
+        return report is not None and DEPARTED in report.maybe_held
 
     def lacking(self, demand: Demand) -> list[str]:
         """The resources of which the node as a whole has too little left."""

@@ -2,8 +2,13 @@
 
 import asyncio
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
+from numafit.nrt import Nrt, decode
+from numafit.zones import Holding, Share
+from numafit_agent.build import DEPARTED
 from numafit_agent.options import AgentOptions
 from numafit_agent.reporter import Reporter
 from testbed import container
@@ -139,13 +144,26 @@ def test_memory_that_the_table_has_lost_is_not_free_even_for_the_moment_of_a_wri
     assert scene.look(lost((0, 2))).held_back
 
 
-def test_where_the_order_of_releases_decides_what_is_lost_the_worse_is_reported(scene):
+def test_lost_memory_stays_used_when_the_state_files_disagree_with_list(scene):
+    odd = snapshot({"a": [ONE]}, {"a": known("A", admitted=True)}, {"A": TWO}, table=(5, 6), blocks=(0, 1))
+    scene.look(odd)
+    look = scene.look(odd, after=2)
+    assert (look.held_back, free(look)[1]) == (False, (5, 6))
+
+
+def test_what_the_order_of_releases_may_lose_is_maybe_held(scene):
     recorded = {"WIDE": {"app": grant(gib=2, zones=(0, 1))}, "NARROW": {"app": grant(gib=3, zones=(0,))}}
-    gone = snapshot({}, recorded=recorded, table=(5, 6), blocks=(2, 1))
-    scene.look(gone)
-    look = scene.look(gone, after=2)
-    assert (look.held_back, free(look)[1]) == (False, (8, 6))
-    assert "random order" in look.report.inexact
+    look = scene.look(snapshot({}, recorded=recorded, table=(5, 6), blocks=(2, 1)))
+    assert (look.held_back, look.report.inexact, free(look)[1]) == (False, "", (8, 6))
+    assert look.report.maybe_held == {DEPARTED: Holding(memory=(Share("memory", 0b10, 2 * GIB),))}
+    assert decode(msgspec.convert(msgspec.to_builtins(look.nrt), Nrt)) == look.report
+
+
+def test_a_cpu_that_an_arriving_pod_was_given_too_is_not_free(scene):
+    api = {"a": known("A", admitted=True), "b": known("B")}
+    arriving = snapshot({"a": [ONE]}, api, {"A": ONE, "B": {"app": grant("4-5")}})
+    uneven = replace(arriving.hardware, cores=(0b1, 0b10, 0b1100, 0b110000, 0b11000000))
+    assert free(scene.look(replace(arriving, hardware=uneven)))[0] == 3
 
 
 def test_blocks_in_single_zones_need_no_table(scene):
