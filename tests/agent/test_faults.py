@@ -10,6 +10,8 @@ from testbed import container, wait_for
 from tests.agent.rig import GIB, SMALL, Rig, attributes, available, eventually, init, unique
 
 NRT_CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/noderesourcetopologies.topology.node.k8s.io"
+# Only an admission rewrites this one. The kubelet would mend the CPU manager's at any moment, as it clears old entries.
+STATE_FILE = "memory_manager_state"
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +67,8 @@ def test_a_hung_kubelet_is_found_by_the_poll(rig):
 
 
 def test_a_corrupt_state_file_makes_the_report_inexact_until_it_is_rewritten(rig):
-    (rig.node.root_dir / "cpu_manager_state").write_text('{"policyName": "sta')
-    assert "cpu_manager_state is corrupt" in wait_for(lambda: rig.attribute("numafit/inexact"), "the fallback")
+    (rig.node.root_dir / STATE_FILE).write_text('{"policyName": "sta')
+    assert f"{STATE_FILE} is corrupt" in wait_for(lambda: rig.attribute("numafit/inexact"), "the fallback")
     assert available(rig.nrt(), "cpu") == (1, 4)
     assert rig.agent.get("/readyz")[0] == 200
     expect_recovery(rig)
@@ -81,7 +83,7 @@ def test_a_change_that_an_inotify_overflow_hid_is_found(rig):
     try:
         for number in range(limit + 1):  # two names, since the kernel merges like events in a row
             (rig.node.root_dir / f".noise-{number % 2}").open("w").close()
-        (rig.node.root_dir / "cpu_manager_state").write_text("lost")
+        (rig.node.root_dir / STATE_FILE).write_text("lost")
     finally:
         rig.agent.process.send_signal(signal.SIGCONT)
     wait_for(lambda: rig.attribute("numafit/inexact"), "the lost change to show")
