@@ -7,6 +7,7 @@ import signal
 import time
 from pathlib import Path
 
+from numafit.bits import parse_list, union
 from testbed import wait_for
 from testbed.programs import start_scheduler
 from tests.scheduler.gangs.stage import Stage
@@ -25,19 +26,28 @@ CONFIG = {
 
 
 def freeze_if_restartable(node):
-    """A kubelet writes its memory table and its entries in turn. If it is killed in between, it never starts again."""
+    """A kubelet writes a manager's pool and its entries in turn. If it is killed in between, it never starts again."""
     os.kill(node.pid, signal.SIGSTOP)
     threads = Path(f"/proc/{node.pid}/task")
     wait_for(lambda: all("(stopped)" in each.read_text() for each in threads.glob("*/status")), "the kubelet to freeze")
+    if not (is_whole := has_whole_cpu_state(node) and has_whole_memory_state(node)):
+        os.kill(node.pid, signal.SIGCONT)
+    return is_whole
+
+
+def has_whole_cpu_state(node):
+    state = json.loads((node.root_dir / "cpu_manager_state").read_text())
+    held = (cpus for pod in state.get("entries", {}).values() for cpus in pod.values())
+    return union(map(parse_list, (state["defaultCpuSet"], *held))).bit_count() == node.shape.cpu_count
+
+
+def has_whole_memory_state(node):
     state = json.loads((node.root_dir / "memory_manager_state").read_text())
     blocks = [block for pod in state.get("entries", {}).values() for container in pod.values() for block in container]
     zones = state["machineState"].values()
     assigned = sum(zone["numberOfAssignments"] for zone in zones)
     reserved = sum(amounts["reserved"] for zone in zones for amounts in zone["memoryMap"].values())
-    agrees = (assigned, reserved) == (sum(len(b["numaAffinity"]) for b in blocks), sum(b["size"] for b in blocks))
-    if not agrees:
-        os.kill(node.pid, signal.SIGCONT)
-    return agrees
+    return (assigned, reserved) == (sum(len(b["numaAffinity"]) for b in blocks), sum(b["size"] for b in blocks))
 
 
 class Faults:
@@ -79,7 +89,7 @@ class Faults:
 
     def kill_a_kubelet(self):
         node, killed_at = self._cluster.nodes[self._rng.choice(list(self.agents))], time.monotonic()
-        wait_for(lambda: freeze_if_restartable(node), "the kubelet to have a whole state file")
+        wait_for(lambda: freeze_if_restartable(node), "the kubelet to have whole state files")
         node.stop_kubelet(signal.SIGKILL)
         node.start_kubelet()
         node.wait_ready()
