@@ -61,9 +61,11 @@ class ClusterState:
 
     def feeds(self) -> Iterator[Feed]:
         yield Feed(NODES_PATH, Node, self.put_node, self.drop_node)
-        yield Feed(NRT_PATH, Nrt, self.put_nrt, self.drop_nrt, lambda meta, why: self._put_bad_nrt(meta.name, why))
+        yield Feed(
+            NRT_PATH, Nrt, self.put_nrt, self.drop_nrt, lambda m, why: self._put_bad_nrt(m.name, why), optional=True
+        )
         yield Feed(PODS_PATH, Pod, self.put_pod, self.drop_pod)
-        yield Feed(POD_GROUPS_PATH, PodGroup, self.put_group, self.drop_group, self._put_bad_group)
+        yield Feed(POD_GROUPS_PATH, PodGroup, self.put_group, self.drop_group, self._put_bad_group, optional=True)
         for index in self._indexes.values():
             yield from index.feeds()
 

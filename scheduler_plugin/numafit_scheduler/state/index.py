@@ -21,6 +21,7 @@ class Feed(Struct, frozen=True):
     put: Callable[[Any], None]
     drop: Callable[[str], None]
     malformed: Callable[[Metadata, str], None] | None = None
+    optional: bool = False  # a CRD provides it, so a cluster may not serve it
 
 
 class Index:
