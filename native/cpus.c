@@ -33,7 +33,7 @@ static nf_outcome check_online(const nf_reader *reader, int cpu)
 {
     int64_t online;
     nf_outcome outcome = nf_read_integer(reader, nf_path_of("cpu", cpu, "/online").text, 0, &online);
-    if (outcome == NF_ABSENT) /* a CPU that cannot be unplugged has no such file */
+    if (outcome == NF_ABSENT) /* a CPU that cannot be unplugged has no such file, or an empty one */
         return nf_exists(reader, nf_path_of("cpu", cpu, "").text);
     return outcome == NF_FOUND && !online ? NF_ABSENT : outcome;
 }

@@ -62,6 +62,11 @@ static bool take_map_word(nf_text *text, uint64_t *word)
     return digits > 0;
 }
 
+bool nf_is_blank(nf_text text)
+{
+    return !trimmed(text).size;
+}
+
 bool nf_parse_list(nf_text text, int limit, nf_idset *ids)
 {
     *ids = (nf_idset){0};

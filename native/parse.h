@@ -11,6 +11,9 @@ typedef struct {
     size_t size;
 } nf_text;
 
+/* Whether nothing is left once those are ignored. */
+bool nf_is_blank(nf_text text);
+
 /* "0-3,8", or nothing. Ids are below `limit`, which is at most NF_MAX_CPUS. */
 bool nf_parse_list(nf_text text, int limit, nf_idset *ids);
 

@@ -95,7 +95,7 @@ static nf_outcome read_text(const nf_reader *reader, const char *path, nf_text *
     if (size > NF_MAX_FILE_SIZE)
         return nf_fail(reader, path, "longer than %d bytes", NF_MAX_FILE_SIZE);
     *text = (nf_text){reader->buffer, size};
-    return NF_FOUND;
+    return nf_is_blank(*text) ? NF_ABSENT : NF_FOUND;
 }
 
 nf_outcome nf_read_list(const nf_reader *reader, const char *path, int limit, nf_idset *ids)

@@ -32,7 +32,7 @@ nf_outcome nf_open(const nf_reader *root, const char *folder, nf_reader *opened)
 void nf_close(const nf_reader *);
 nf_outcome nf_exists(const nf_reader *, const char *path);
 
-/* These leave their result alone when the file is absent. */
+/* An empty file says nothing, so these take it for absent. They leave their result alone when the file is absent. */
 nf_outcome nf_read_list(const nf_reader *, const char *path, int limit, nf_idset *ids);
 nf_outcome nf_read_map(const nf_reader *, const char *path, nf_idset *ids);
 nf_outcome nf_read_integer(const nf_reader *, const char *path, int64_t least, int64_t *value);

@@ -105,13 +105,14 @@ def scan(sysfs: Path) -> Hardware:
 
 
 def _read(path: str, parse: Callable[[bytes], T]) -> T | None:
+    """None if the file is absent or empty."""
     try:
         # Paths are strings, and reads unbuffered, because pathlib and buffering would double the time per file.
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
             text = file.read()
         if len(text) > MAX_FILE_SIZE:
             raise ValueError("too long")
-        return parse(text)
+        return parse(text) if text.rstrip(_PADDING) else None
     except FileNotFoundError:
         return None
     except (OSError, ValueError) as error:
@@ -131,7 +132,7 @@ def _read_id(path: str) -> int:
 
 
 def _read_cpus(folder: str, names: Iterable[str]) -> int | None:
-    """The set in the first of these files that exists."""
+    """The set in the first of these files that has one."""
     for name in names:
         if (cpus := _read(f"{folder}/{name}", parse_list if name.endswith("list") else parse_map)) is not None:
             return cpus

@@ -88,6 +88,36 @@ def test_files_with_a_substitute_may_be_absent(tmp_path, absent):
     assert scan(tmp_path) == expected
 
 
+def test_a_cpu_whose_online_file_is_empty_is_online(tmp_path):
+    """One real machine has such a file for every CPU, no list of online CPUs, and no L3."""
+    expected = scan(Machine(TWO_ZONES.zones, caches={}).write(tmp_path))
+    for cpu in range(8):
+        (tmp_path / CPU / f"cpu{cpu}/online").write_bytes(b"")
+    assert scan(tmp_path) == expected
+    remove(tmp_path, f"{CPU}/online")
+    assert scan(tmp_path) == expected
+
+
+@pytest.mark.parametrize("blank", [b"", b"\n", b" \n\0"])
+def test_any_file_that_is_empty_is_read_as_if_it_were_absent(tmp_path, blank):
+    machine = Machine({0: Zone("0,2", hugepages={2 * MIB: 4}), 1: Zone("1,3")}, cores=["0,2", "1,3"])
+    machine.write(tmp_path)
+    for name, text in machine.files().items():
+        remove(tmp_path, name)
+        expected = scan(tmp_path)
+        (tmp_path / name).write_bytes(blank)
+        assert scan(tmp_path) == expected, name
+        write(tmp_path, {name: text})
+
+
+@pytest.mark.parametrize("pattern", ["**/*list", f"{CPU}/online", f"{NODE}/online"])
+def test_the_substitute_of_an_empty_list_is_read(tmp_path, pattern):
+    expected = scan(SMT.write(tmp_path))
+    for path in tmp_path.glob(pattern):
+        path.write_bytes(b"")
+    assert scan(tmp_path) == expected
+
+
 @pytest.mark.parametrize("lists_too", [True, False])
 def test_siblings_are_found_under_their_newer_names(tmp_path, lists_too):
     files = {
@@ -213,7 +243,6 @@ def test_a_folder_that_is_no_sysfs_is_refused(tmp_path):
     ("name", "text", "message"),
     [
         ("cpu/online", "0-8192", "cpu/online: not a list of ids below 8192"),
-        ("cpu/online", "", "cpu: no CPU is online"),
         ("cpu/online", "9", "node: no zone has a CPU"),
         ("cpu/online", "0," * 40000 + "0", "cpu/online: longer than 65536 bytes"),
         ("cpu/cpu4/topology/physical_package_id", "-2", "cpu/cpu4/topology/physical_package_id: not a whole number"),
@@ -229,6 +258,11 @@ def test_a_folder_that_is_no_sysfs_is_refused(tmp_path):
 def test_a_bad_file_is_named_with_its_cause(tmp_path, name, text, message):
     write(TWO_ZONES.write(tmp_path), {f"devices/system/{name}": text})
     assert refusal(tmp_path).startswith(f"{tmp_path}/devices/system/{message}")
+
+
+def test_a_machine_with_every_cpu_offline_is_refused(tmp_path):
+    write(TWO_ZONES.write(tmp_path), {f"{CPU}/online": ""} | {f"{CPU}/cpu{cpu}/online": "0" for cpu in range(8)})
+    assert refusal(tmp_path) == f"{tmp_path}/{CPU}: no CPU is online"
 
 
 def test_too_many_page_sizes_are_refused(tmp_path):
