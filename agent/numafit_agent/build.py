@@ -10,10 +10,10 @@ from numafit.nrt import Report
 from numafit.nrt.fingerprint import Fingerprint, Method, digest, is_exclusive
 from numafit.zones import Holding, Machine, NodeState, Share, init_leftover, merge_shares
 from numafit_agent.census import Census, Member
-from numafit_agent.checkpoints import MEMORY_STATE, Checkpoints
+from numafit_agent.checkpoints import Checkpoints
 from numafit_agent.grants import NOTHING, Block, Grant, together
 from numafit_agent.inventory import machine_of, positions
-from numafit_agent.memory_table import MemoryTable
+from numafit_agent.memory_table import with_recorded_memory
 from numafit_agent.snapshot import Snapshot
 
 DEPARTED = "(departed)"  # in place of a UID, for what the release of pods that are gone may lose
@@ -26,22 +26,20 @@ def build_report(snapshot: Snapshot, census: Census) -> Report:
     for holding in (*pods.values(), *maybe_held.values()):
         state = state.charge(holding)
 
-    inexact = snapshot.no_checkpoints
+    checkpoints, inexact = snapshot.checkpoints, snapshot.no_checkpoints
     unchecked = [member for member in census.members if member.inits is None]
-    if snapshot.checkpoints and unchecked:
+    if checkpoints and unchecked:
         inexact = f"the state files do not agree with List about pod {'/'.join(unchecked[0].key)}"
-    if snapshot.checkpoints and not unchecked and machine.cpus.is_uneven:
-        state = _with_recorded_cpus(state, snapshot, snapshot.checkpoints, census)
-    if snapshot.checkpoints and machine.policy.static_memory:
+    departed = _departed(snapshot, checkpoints, census) if checkpoints else NOTHING
+    if checkpoints and machine.cpus.is_uneven and not unchecked:
+        state = _with_recorded_cpus(state, snapshot, checkpoints, departed.cpus)
+    if checkpoints and machine.policy.static_memory:
         held = [share for holding in (*pods.values(), *maybe_held.values()) for share in holding.memory]
-        table = _memory_table(machine, snapshot, snapshot.checkpoints, census)
-        if table and not unchecked and table.accounts_for(held):
-            state, at_risk = table.exactly(state)
-            maybe_held |= {DEPARTED: at_risk} if at_risk else {}
-        else:
-            state = table.as_bound(state) if table else state
-            if (table and table.is_mid_change) or any(share.zones.bit_count() > 1 for share in held):
-                inexact = inexact or f"{MEMORY_STATE} does not add up, so the split of memory over zones is unknown"
+        state, at_risk, doubt = with_recorded_memory(
+            state, checkpoints, held, _shares(machine, departed.memory), agrees_with_list=not unchecked
+        )
+        maybe_held |= {DEPARTED: at_risk} if at_risk else {}
+        inexact = inexact or doubt
     for member in unchecked:
         inits_released = member.running and not member.readmitted
         if member.demand and (bound := bound_inits(state, member.demand, pods.get(member.uid), inits_released)):
@@ -112,15 +110,9 @@ def _departed(snapshot: Snapshot, checkpoints: Checkpoints, census: Census) -> G
     return together(grant for uid, pod in checkpoints.pods.items() if uid not in active for grant in pod.values())
 
 
-def _memory_table(machine: Machine, snapshot: Snapshot, checkpoints: Checkpoints, census: Census) -> MemoryTable | None:
-    if set(checkpoints.memory) != set(machine.zone_ids):  # a zone was plugged in after the kubelet started
-        return None
-    return MemoryTable(machine, checkpoints, _shares(machine, _departed(snapshot, checkpoints, census).memory))
-
-
-def _with_recorded_cpus(state: NodeState, snapshot: Snapshot, checkpoints: Checkpoints, census: Census) -> NodeState:
+def _with_recorded_cpus(state: NodeState, snapshot: Snapshot, checkpoints: Checkpoints, departed: int) -> NodeState:
     """On an uneven machine the kubelet can give one CPU to two pods. It is free again as soon as either has gone."""
-    free = (checkpoints.shared_cpus | _departed(snapshot, checkpoints, census).cpus) & state.machine.cpus.allocatable
+    free = (checkpoints.shared_cpus | departed) & state.machine.cpus.allocatable
     for pod in (snapshot.known or {}).values():
         if not (pod.finished or snapshot.is_admitted(pod)):  # its admission may have begun since List
             free &= ~together(checkpoints.pods.get(pod.uid, {}).values()).cpus

@@ -10,11 +10,27 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from numafit.zones import Holding, Machine, MemoryPool, NodeState, PerZone, Share, give_back
-from numafit_agent.checkpoints import Checkpoints
+from numafit_agent.checkpoints import MEMORY_STATE, Checkpoints
 from numafit_agent.inventory import positions
 
 
-class MemoryTable:
+def with_recorded_memory(
+    state: NodeState, checkpoints: Checkpoints, held: Sequence[Share], departed: Sequence[Share], agrees_with_list: bool
+) -> tuple[NodeState, Holding, str]:
+    """The state with the table's free memory, what releasing `departed` may lose, and why it is inexact, if it is."""
+    is_split_unknown = any(share.zones.bit_count() > 1 for share in held)
+    # The table lacks a zone that was plugged in after the kubelet started, and is then of no use.
+    if set(checkpoints.memory) == set(state.machine.zone_ids):
+        table = _MemoryTable(state.machine, checkpoints, departed)
+        if agrees_with_list and table.accounts_for(held):
+            return *table.exactly(state), ""
+        state = table.as_bound(state)
+        is_split_unknown |= table.is_mid_change
+    cause = f"{MEMORY_STATE} does not add up, so the split of memory over zones is unknown"
+    return state, Holding(), cause if is_split_unknown else ""
+
+
+class _MemoryTable:
     """As it will be once the departed blocks are released. The kubelet does that in random order, which can matter."""
 
     def __init__(self, machine: Machine, checkpoints: Checkpoints, departed: Sequence[Share]) -> None:
