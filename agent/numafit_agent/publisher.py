@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Hashable
 from http import HTTPStatus
 
 import msgspec
@@ -17,6 +18,7 @@ from numafit_agent.rival import Rival
 from numafit_agent.unready import Unready
 
 WRITE_SECONDS = 5
+REMEMBERED_WRITES = 256  # different ones that time out in a row, which takes over 20 minutes
 _RTE_ANNOTATIONS = (FINGERPRINT_ANNOTATION, "k8stopoawareschedwg/")
 
 log = logging.getLogger(__name__)
@@ -28,7 +30,8 @@ class Publisher:
         self._selector = f"metadata.name={node}"
         self._live: OwnedNrt | None = None  # in the cluster, as far as we know
         self._wanted: OwnedNrt | None = None
-        self._sent: object = None  # what our last write held, to know its echo
+        # The hashes of what our last answered write held, and each write since. One that timed out may still land.
+        self._sent: deque[int] = deque(maxlen=REMEMBERED_WRITES)
         self._rival = Rival()
         self._has_given_way = False
         self.watch = Watch(
@@ -93,10 +96,14 @@ class Publisher:
         nrt = replace(self._wanted, metadata=metadata)
         if live and _content(live) == _content(nrt) and metadata == kept:
             return False
-        self._sent = _content(nrt)
+        sent = hash(_content(nrt))
+        if sent not in self._sent:
+            self._sent.append(sent)
         method, path = ("PUT", object_path(NRT_PATH, self._node)) if live else ("POST", NRT_PATH)
         reply = await self._api.request(method, path, nrt, timeout=WRITE_SECONDS)
         self._keep_newer(msgspec.json.decode(reply, type=OwnedNrt))
+        # Each write names the version that it replaces, so the API server will now refuse the earlier ones.
+        self._sent = deque([sent], REMEMBERED_WRITES)
         self._on_write()
         return True
 
@@ -104,17 +111,22 @@ class Publisher:
         found = [
             raw async for items, _ in pages(self._api, NRT_PATH, {"fieldSelector": self._selector}) for raw in items
         ]
-        self._live = OwnedNrt(metadata=msgspec.json.decode(found[0], type=_Envelope).metadata) if found else None
+        self._live = _decode(found[0]) if found else None
 
     def _put(self, nrt: OwnedNrt) -> None:
         before = self._live
-        if self._keep_newer(nrt):
-            is_ours = _content(nrt) == self._sent
-            if self._wanted and not is_ours and not (before and _content(before) == _content(nrt)):
-                self._rival.overwrote(time.monotonic())
-                log.warning("someone else changed the NRT %s", self._node)
-            if not is_ours or (before and _content(before) == _content(nrt)):
-                self._on_change()
+        if not self._keep_newer(nrt):
+            return
+        content = _content(nrt)
+        is_ours = hash(content) in self._sent
+        only_metadata_changed = before is not None and _content(before) == content
+        if self._wanted and not is_ours and not only_metadata_changed:
+            self._rival.overwrote(time.monotonic())
+            log.warning("someone else changed the NRT %s", self._node)
+        # A write of our own needs correcting too, if it lands after the report has changed again.
+        is_wanted = self._wanted is not None and _content(self._wanted) == content
+        if not (is_ours and is_wanted) or only_metadata_changed:
+            self._on_change()
 
     def _put_malformed(self, metadata: Metadata, _: str) -> None:
         self._put(OwnedNrt(metadata=OwnedMetadata(metadata.name, metadata.uid, metadata.resource_version)))
@@ -138,5 +150,13 @@ class _Envelope(msgspec.Struct):
     metadata: OwnedMetadata
 
 
-def _content(nrt: OwnedNrt) -> object:
+def _decode(raw: msgspec.Raw) -> OwnedNrt:
+    """Of a malformed NRT only the metadata is kept, which is enough to replace it."""
+    try:
+        return msgspec.json.decode(raw, type=OwnedNrt)
+    except msgspec.ValidationError:
+        return OwnedNrt(metadata=msgspec.json.decode(raw, type=_Envelope).metadata)
+
+
+def _content(nrt: OwnedNrt) -> Hashable:
     return nrt.topology_policies, nrt.attributes, nrt.zones

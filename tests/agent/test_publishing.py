@@ -1,15 +1,20 @@
 """Who owns the NRT, and when it is written, on a real API server."""
 
+import asyncio
 import functools
 import json
 
 import pytest
 
+from numafit.kube.client import Api, ApiError
 from numafit.nrt import NRT_PATH
 from numafit.nrt.fingerprint import digest
+from numafit.nrt.wire import API_VERSION, KIND, Attribute, Name, OwnedNrt, Zone
+from numafit_agent.publisher import Publisher
+from numafit_agent.unready import Unready
 from testbed import Device, Shape, container, wait_for
 from testbed.api import MERGE_PATCH
-from tests.agent.rig import GIB, GPU, SMALL, Rig, attributes, available, eventually, triples
+from tests.agent.rig import GIB, GPU, SMALL, Rig, attributes, available, eventually, triples, unique
 from tests.agent.sysfs_trees import write
 
 FOREIGN_ZONES = [
@@ -127,6 +132,112 @@ def test_a_rival_is_not_fought_and_the_agent_returns_when_it_has_gone(rig):
     assert marked["zones"] == theirs["zones"]
     assert "another exporter" in attributes(marked)["numafit/stale"]
     assert content(ours) == content(before)
+
+
+class SlowApi(Api):
+    """While it is slow, each write times out, and reaches the API server only when the test lets it."""
+
+    def __init__(self, cluster):
+        super().__init__(cluster.kubeconfig, "test")
+        self.is_slow, self.delayed = False, []
+
+    async def request(self, method, *args, **settings):
+        send = functools.partial(super().request, method, *args, **settings)
+        if self.is_slow and method != "GET":
+            self.delayed.append(send)
+            raise ApiError(0, "timed out")
+        return await send()
+
+
+class SlowWrites:
+    """A publisher whose watch delivers only when the test says so. Its reports are told apart by a number."""
+
+    def __init__(self, api):
+        self.api, self.name, self.prompts = api, unique("slow"), []
+        self.publisher = Publisher(api, self.name, lambda: self.prompts.append("look"), lambda: None)
+
+    async def publish(self, number):
+        version, zone = Attribute(Name.VERSION.value, "1"), Zone(f"node-{number}", "Node")
+        return await self.publisher.publish(OwnedNrt(API_VERSION, KIND, attributes=(version,), zones=(zone,)), "uid")
+
+    async def time_out(self, *numbers):
+        self.api.is_slow, self.api.delayed = True, []
+        for number in numbers:
+            with pytest.raises(Unready, match="timed out"):
+                await self.publish(number)
+        self.api.is_slow = False
+
+    async def land_first(self):
+        await self.api.delayed[0]()
+        await self.publisher.watch.list()
+
+
+def with_slow_writes(cluster, scenario):
+    async def run():
+        async with SlowApi(cluster) as api:
+            writes = SlowWrites(api)
+            await writes.publisher.watch.list()
+            await scenario(writes)
+
+    asyncio.run(run())
+
+
+def test_writes_that_time_out_and_land_later_are_not_taken_for_another_exporter(cluster, caplog):
+    async def scenario(writes):
+        for number in range(0, 18, 3):  # the first round creates the NRT, and the others update it
+            await writes.time_out(number, number + 1, number + 2)
+            await writes.land_first()
+            assert await writes.publish(number + 2)
+
+    with_slow_writes(cluster, scenario)
+    assert "someone else" not in caplog.text
+
+
+def test_a_late_write_that_is_no_longer_true_prompts_its_correction(cluster):
+    async def scenario(writes):
+        await writes.publish(0)
+        await writes.time_out(1)
+        assert not await writes.publish(0)
+        writes.prompts.clear()
+        await writes.land_first()
+        assert writes.prompts
+        assert await writes.publish(0)
+
+    with_slow_writes(cluster, scenario)
+
+
+def test_a_late_write_that_is_still_true_is_not_repeated(cluster):
+    async def scenario(writes):
+        await writes.time_out(1)
+        await writes.land_first()
+        assert not await writes.publish(1)
+
+    with_slow_writes(cluster, scenario)
+
+
+def test_a_late_write_that_a_conflict_reveals_before_the_watch_does_is_not_repeated(cluster):
+    async def scenario(writes):
+        await writes.publish(0)
+        await writes.time_out(1)
+        await writes.api.delayed[0]()
+        await writes.publish(1)
+        await writes.publisher.watch.list()
+        assert not await writes.publish(1)
+
+    with_slow_writes(cluster, scenario)
+
+
+def test_another_exporter_is_noticed_among_writes_that_time_out(cluster):
+    async def scenario(writes):
+        for number in range(0, 8, 2):
+            await writes.publish(number)
+            await writes.time_out(number + 1)
+            cluster.api.request("PATCH", f"{NRT_PATH}/{writes.name}", {"zones": FOREIGN_ZONES}, MERGE_PATCH)
+            await writes.publisher.watch.list()
+        with pytest.raises(Unready, match="another exporter"):
+            await writes.publish(8)
+
+    with_slow_writes(cluster, scenario)
 
 
 def test_excluded_resources_leave_the_zones_but_not_the_report(rig, tmp_path):
