@@ -1,18 +1,20 @@
 """What a pod asks of a node: totals for the node-level fit, and each container's part for the zones."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
-from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from numafit.kube.objects import Container, Pod, PodSpec, Resources
+from numafit.cache import sized_cache
+from numafit.kube.objects import Container, ContainerStatus, Pod, PodSpec, Resources
 from numafit.quantity import Quantity, parse_milli
 from numafit.resources import CPU, MEMORY, PODS, is_extended, is_memory, parse_total
 
 Amounts = tuple[tuple[str, int], ...]
+
+GUARANTEED = "Guaranteed"
 
 _PRESUMED = {CPU: 100, MEMORY: 200 << 20}  # what kube-scheduler's score charges a container that names no request
 
@@ -51,46 +53,110 @@ class Demand(Struct, frozen=True, cache_hash=True, gc=False):
         """Whether any kubelet, however it is set up, could refuse the pod for topology."""
         return bool(self.pod.memory or self.pod.devices)
 
+    @property
+    def size(self) -> int:
+        """A measure of the memory that it takes, for caches. That of a pod with one container is about 5."""
+        return len(self.totals) + sum([1 + len(c.memory) + len(c.devices) for c in self.containers])
 
-def demand_of(spec: PodSpec) -> Demand:
-    """Pods that ask for the same share one Demand, so that it is computed once and compared by identity."""
+
+def demand_of(spec: PodSpec, qos_class: str = "") -> Demand:
+    """Pods that ask for the same share one Demand, so that it is computed once and compared by identity.
+
+    `qos_class` is that of the pod's status, which the kubelet obeys. Without one the class is computed as Kubernetes
+    1.34 to 1.36 do. Raises ValueError if a quantity cannot be read.
+    """
     containers = [
         [(c.name, c.restart_policy, c.resources) for c in cs] for cs in (spec.init_containers, spec.containers)
     ]
-    return _cached_demand(msgspec.msgpack.encode((*containers, spec.resources, spec.overhead)))
+    return _cached_demand(msgspec.msgpack.encode((*containers, spec.resources, spec.overhead, qos_class)))
+
+
+def readable_demand(spec: PodSpec, qos_class: str = "") -> tuple[Demand, str]:
+    """The demand with 0 for each quantity that cannot be read, and what is wrong with the first of those."""
+    try:
+        return demand_of(spec, qos_class), ""
+    except ValueError as error:
+        problem = str(error)
+
+    def cleaned(resources: Resources) -> Resources:
+        return Resources(_readable(resources.requests), _readable(resources.limits))
+
+    inits, apps = (
+        tuple(replace(c, resources=cleaned(c.resources)) for c in cs) for cs in (spec.init_containers, spec.containers)
+    )
+    pod_level = spec.resources and cleaned(spec.resources)
+    return demand_of(PodSpec(apps, inits, pod_level, _readable(spec.overhead)), qos_class), problem
+
+
+def demand_of_pod(pod: Pod) -> Demand:
+    """What a pod counts for, given its status too. It never raises."""
+    demand, _ = readable_demand(pod.spec, pod.status.qos_class)
+    return resized(demand, pod) if pod.admitted else demand
 
 
 def resized(demand: Demand, pod: Pod) -> Demand:
-    """While a resize is under way a pod takes the larger of its two sizes. One that is infeasible takes the old."""
+    """The demand of an admitted pod whose spec may have been resized since.
+
+    In the node's totals it takes the larger of its two sizes, or the old one if the resize is infeasible. In the zones
+    it keeps what it was given, because the static policies never resize a container.
+    """
     spec, status = pod.spec, pod.status
-    held = {s.name: s for s in status.container_statuses + status.init_container_statuses if s.resources}
-    if not held:
+    asked = {c.name: c.resources.requests for c in spec.containers}
+    asked |= {c.name: c.resources.requests for c in spec.init_containers if c.restart_policy == "Always"}
+    changed = {
+        s.name: [_readable(size) for size in sizes]
+        for s in status.container_statuses + status.init_container_statuses
+        if s.name in asked and (sizes := _sizes(s)) and any(size != asked[s.name] for size in sizes)
+    }
+    if not changed:
         return demand
     infeasible = any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions)
 
-    def as_held(container: Container) -> Container:
-        now, asked = held.get(container.name), container.resources.requests
-        if not (now and now.resources) or asked == now.resources.requests == now.allocated_resources:
+    def at_most(container: Container) -> Container:
+        if container.name not in changed:
             return container
-        sizes = (now.resources.requests, now.allocated_resources, {} if infeasible else asked)
+        sizes = (*changed[container.name], {} if infeasible else _readable(container.resources.requests))
         largest = {r: max((size.get(r, 0) for size in sizes), key=parse_milli) for each in sizes for r in each}
         return replace(container, resources=Resources(largest))
 
-    apps = tuple(map(as_held, spec.containers))
-    inits = tuple(as_held(c) if c.restart_policy == "Always" else c for c in spec.init_containers)
-    if (apps, inits) == (spec.containers, spec.init_containers):
-        return demand
-    sized = demand_of(replace(spec, containers=apps, init_containers=inits))
-    return replace(demand, totals=sized.totals, presumed=sized.presumed)
+    def as_given(container: Container) -> Container:
+        if container.name not in changed:
+            return container
+        return replace(container, resources=Resources(_requests(container.resources) | changed[container.name][-1]))
+
+    def demand_with(edit: Callable[[Container], Container]) -> Demand:
+        inits, apps = (tuple(map(edit, cs)) for cs in (spec.init_containers, spec.containers))
+        qos_class = GUARANTEED if demand.pod.memory else "Burstable"  # a resize cannot change it
+        return readable_demand(replace(spec, containers=apps, init_containers=inits), qos_class)[0]
+
+    largest = demand_with(at_most)
+    return replace(demand_with(as_given), totals=largest.totals, presumed=largest.presumed)
+
+
+def _sizes(status: ContainerStatus) -> list[dict[str, Quantity]]:
+    """What the container runs with, and then what the kubelet has allocated to it, as far as the status says."""
+    running = [status.resources.requests] if status.resources else []
+    return [*running, status.allocated_resources] if status.allocated_resources else running
+
+
+def _readable(quantities: Mapping[str, Quantity]) -> dict[str, Quantity]:
+    def or_zero(quantity: Quantity) -> Quantity:
+        try:
+            parse_milli(quantity)
+        except ValueError:
+            return 0
+        return quantity
+
+    return {resource: or_zero(quantity) for resource, quantity in quantities.items()}
 
 
 _Containers = list[tuple[str, str, Resources]]
-_KEY = msgspec.msgpack.Decoder(tuple[_Containers, _Containers, Resources | None, dict[str, Quantity]])
+_KEY = msgspec.msgpack.Decoder(tuple[_Containers, _Containers, Resources | None, dict[str, Quantity], str])
 
 
-@lru_cache(8192)
+@sized_cache(1 << 17, lambda demand, key: demand.size + len(key) // 256)
 def _cached_demand(key: bytes) -> Demand:
-    inits, apps, pod_resources, overhead = _KEY.decode(key)
+    inits, apps, pod_resources, overhead, qos_class = _KEY.decode(key)
     roles = [Role.SIDECAR if restart == "Always" else Role.INIT for _, restart, _ in inits] + [Role.APP] * len(apps)
     containers = [Container(name, resources) for name, _, resources in inits + apps]
     asked = [_amounts(_requests(c.resources)) for c in containers]
@@ -105,8 +171,11 @@ def _cached_demand(key: bytes) -> Demand:
     for resource, amount in _amounts(overhead).items():
         totals[resource] = totals.get(resource, 0) + amount
 
-    # The CPU and memory managers ignore a pod that has pod-level resources.
-    pinned = not pod_level and all(_is_guaranteed(c.resources) for c in containers)
+    if qos_class:
+        guaranteed = qos_class == GUARANTEED
+    else:  # where there is a `spec.resources`, even an empty one, the containers do not count for the class
+        guaranteed = pod_resources is None and all(_is_guaranteed(c.resources) for c in containers)
+    pinned = guaranteed and not pod_level  # the CPU and memory managers ignore a pod that has pod-level resources
     requests = tuple(_request(*each, pinned) for each in zip(roles, containers, asked, strict=True))
     return Demand(_nonzero(totals | {PODS: 1}), requests, _whole_pod(requests), _nonzero(presumed))
 
@@ -156,7 +225,7 @@ def _request(role: Role, container: Container, asked: Mapping[str, int], pinned:
     devices = _sorted({r: n for r, n in asked.items() if is_extended(r)})
     if not pinned:
         return Request(role, container.name, devices=devices)
-    cpus, fraction = divmod(asked[CPU], 1000)
+    cpus, fraction = divmod(asked.get(CPU, 0), 1000)
     memory = _sorted({r: n for r, n in asked.items() if is_memory(r)})
     quantities = _requests(container.resources)
     fractional_bytes = any(parse_milli(quantities[r]) % 1000 for r, _ in memory)

@@ -1,5 +1,7 @@
 """Kubernetes objects, reduced to the fields that numafit reads. msgspec skips the rest without building it."""
 
+import re
+
 from msgspec import Struct, field
 
 from numafit.quantity import Quantity
@@ -8,6 +10,13 @@ PODS_PATH = "/api/v1/pods"
 NODES_PATH = "/api/v1/nodes"
 NAMESPACES_PATH = "/api/v1/namespaces"
 POD_GROUPS_PATH = "/apis/scheduling.x-k8s.io/v1alpha1/podgroups"
+
+_MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+_STATIC_UID = re.compile(r"[0-9A-Za-z-]{1,64}")
+_REFUSAL_MESSAGE = "Pod was rejected"
+_REFUSAL_REASONS = ("TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError", "OutOf")  # as in OutOfcpu
+# A pod can end with these after its admission. For the first two, only the message tells that from a refusal.
+_ENDING_REASONS = ("Evicted", "NodeShutdown", "Terminated", "Shutdown", "Preempting", "DeadlineExceeded", "NodeLost")
 
 
 class Fields(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -225,6 +234,8 @@ class PodStatus(Fields, frozen=True):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    message: str = ""
+    qos_class: str = ""
 
 
 class Pod(Object, frozen=True):
@@ -233,17 +244,36 @@ class Pod(Object, frozen=True):
 
     @property
     def kubelet_uid(self) -> str:
-        """The UID in the kubelet's records, which for a static pod is not that of its mirror."""
-        return self.metadata.annotations.get("kubernetes.io/config.mirror", self.metadata.uid)
+        """The UID in the kubelet's records, which for a static pod is not that of its mirror.
+
+        The author of any pod can write the annotation. A kubelet's own value is a hash, unless the static pod's file
+        names a UID, and its mirrors belong to the Node.
+        """
+        metadata = self.metadata
+        uid = metadata.annotations.get(_MIRROR_ANNOTATION)
+        if not (uid and _STATIC_UID.fullmatch(uid)):
+            return metadata.uid
+        is_mirror = "-" not in uid or any(owner.kind == "Node" for owner in metadata.owner_references)
+        return uid if is_mirror else metadata.uid
 
     @property
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
+    def refused(self) -> bool:
+        """Whether its kubelet refused it. Its containers get statuses later on, as when the kubelet restarts."""
+        status = self.status
+        if status.phase != "Failed" or not status.reason:
+            return False
+        if status.message.startswith(_REFUSAL_MESSAGE) or status.reason.startswith(_REFUSAL_REASONS):
+            return True
+        return not status.container_statuses and status.reason not in _ENDING_REASONS
+
+    @property
     def admitted(self) -> bool:
         """`startTime` would not tell: a refused pod gets one too."""
-        return bool(self.status.container_statuses)
+        return bool(self.status.container_statuses) and not self.refused
 
 
 class Taint(Fields, frozen=True):

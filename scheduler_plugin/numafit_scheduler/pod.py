@@ -1,13 +1,13 @@
 """What the scheduler keeps of a pod, and the annotation that it leaves on one."""
 
 import sys
-from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from numafit.demand import Demand, demand_of, resized
+from numafit.cache import sized_cache
+from numafit.demand import Demand, readable_demand, resized
 from numafit.kube.objects import ClaimSource, Pod, PodSpec, Port, Volume
 
 GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
@@ -18,6 +18,8 @@ SCHEDULED = "PodScheduled"
 _KEPT_ANNOTATIONS = ("numafit/", "katalyst.kubewharf.io/", "kubernetes.io/main-container-name")
 _NO_ANNOTATIONS: dict[str, str] = {}
 _REPLICATORS = ("ReplicaSet", "StatefulSet", "ReplicationController")
+_MAX_PLACEMENT_LENGTH = 8192  # enough to name 1,024 zones
+_MAX_SEQUENCE = 1 << 53
 
 
 class Prediction(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -70,7 +72,9 @@ class PodInfo:
         "phase",
         "placement",
         "problem",
+        "qos_class",
         "reason",
+        "refused",
         "relabelled",
         "spec",
         "terminating",
@@ -102,12 +106,13 @@ class PodInfo:
         self.annotations = _annotations(pod)
         self.owners = tuple(sys.intern(owner.name) for owner in metadata.owner_references) if self.group else ()
         self.nominated = "" if pod.spec.node_name else status.nominated_node_name
-        template = _template(pod.spec)
+        template = _template(pod)
         self.spec = replace(template.spec, node_name=sys.intern(pod.spec.node_name), volumes=_volumes(pod))
         self.demand, self.problem, self.host_ports = _demand(template, pod), template.problem, template.host_ports
         self.owner = _owner(pod)
         self.terminating = metadata.deletion_timestamp is not None
         self.phase, self.reason, self.admitted = sys.intern(status.phase), status.reason, pod.admitted
+        self.refused, self.qos_class = pod.refused, sys.intern(status.qos_class)
         self.condition = (
             None if pod.spec.node_name else next((c for c in status.conditions if c.type == SCHEDULED), None)
         )
@@ -117,7 +122,7 @@ class PodInfo:
     def differs_from(self, pod: Pod) -> bool:
         """Whether an update changes what this pod means to its neighbours."""
         return (pod.metadata.labels, _annotations(pod), _owner(pod)) != (self.labels, self.annotations, self.owner) or (
-            _demand(_template(pod.spec), pod) != self.demand
+            _demand(_template(pod), pod) != self.demand
         )
 
     def __repr__(self) -> str:
@@ -140,10 +145,6 @@ class PodInfo:
     @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
-
-    @property
-    def refused(self) -> bool:
-        return self.phase == "Failed" and bool(self.reason) and not self.admitted
 
     @property
     def unplaced(self) -> bool:
@@ -175,30 +176,29 @@ def _volumes(pod: Pod) -> tuple[Volume, ...]:
     )
 
 
-def _template(spec: PodSpec) -> _Template:
-    return _decode_template(msgspec.msgpack.encode(replace(spec, node_name="", volumes=())))
+def _template(pod: Pod) -> _Template:
+    return _decode_template(msgspec.msgpack.encode(replace(pod.spec, node_name="", volumes=())), pod.status.qos_class)
 
 
-@lru_cache(4096)
-def _decode_template(key: bytes) -> _Template:
+@sized_cache(8 << 20, lambda _template, key, _qos_class: 512 + len(key))
+def _decode_template(key: bytes, qos_class: str) -> _Template:
     spec = msgspec.msgpack.decode(key, type=PodSpec)
     lasting = (*(c for c in spec.init_containers if c.restart_policy == "Always"), *spec.containers)
     ports = tuple(port for container in lasting for port in container.ports if port.host_port > 0)
-    try:
-        return _Template(spec, demand_of(spec), "", ports)
-    except ValueError as error:
-        return _Template(spec, demand_of(PodSpec()), str(error), ports)
+    return _Template(spec, *readable_demand(spec, qos_class), ports)
 
 
 def _demand(template: _Template, pod: Pod) -> Demand:
-    try:
-        return resized(template.demand, pod) if pod.admitted else template.demand
-    except ValueError:  # the pod still holds room, and its spec is the best guess
-        return template.demand
+    return resized(template.demand, pod) if pod.admitted else template.demand
 
 
 def _prediction(text: str) -> Prediction | None:
-    try:
-        return _PREDICTION.decode(text) if text else None
-    except msgspec.DecodeError:  # anyone who may edit the pod can write it
+    """Anyone who may edit the pod can write the annotation, so nothing in it is taken on trust."""
+    if not 0 < len(text) <= _MAX_PLACEMENT_LENGTH:
         return None
+    try:
+        prediction = _PREDICTION.decode(text)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return None
+    # The rest still holds for a pod of ours whose number was counted on from a forged one.
+    return prediction if 0 <= prediction.seq <= _MAX_SEQUENCE else replace(prediction, seq=0)

@@ -86,8 +86,9 @@ def test_a_pod_level_limit_is_the_request_only_where_no_container_has_one():
     assert dict(demand.totals) == {"cpu": 1000, "memory": 2 * GIB, "pods": 1}
 
 
-def test_empty_pod_level_resources_change_nothing():
-    assert pod(app(2), resources={}) == pod(app(2))
+def test_empty_pod_level_resources_unpin_a_pod_that_has_no_status_yet():
+    demand = pod(app(2), resources={})
+    assert (demand.totals, demand.may_be_zoned) == (pod(app(2)).totals, False)
 
 
 def test_hugepages_that_no_app_container_wants_are_missing_from_the_pods_hint():

@@ -1,9 +1,10 @@
 """What the API server adds to a new pod or claim, and what it refuses, as far as that bears on scheduling."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from numafit.kube.objects import Fields, Object
+from numafit.kube.objects import NODES_PATH, Fields, Object
 from numafit.kube.storage import CLASSES_PATH
 from numafit.quantity import Quantity, parse_milli
 from numafit.resources import CPU, MEMORY, is_extended, is_memory
@@ -52,6 +53,18 @@ class LimitRange(Object, frozen=True):
     spec: _Limits = _Limits()
 
 
+class _NodeInfo(Fields, frozen=True):
+    kubelet_version: str = ""
+
+
+class _NodeStatus(Fields, frozen=True):
+    node_info: _NodeInfo = _NodeInfo()
+
+
+class _Node(Object, frozen=True):
+    status: _NodeStatus = _NodeStatus()
+
+
 class Defaults:
     """Its methods raise ValueError where the API server would refuse."""
 
@@ -60,12 +73,14 @@ class Defaults:
         self._runtimes: dict[str, RuntimeClass] = {}
         self._ranges: dict[str, LimitRange] = {}
         self._storage: dict[str, Object] = {}
+        self._nodes: dict[str, _Node] = {}
 
     def feeds(self) -> Iterator[Feed]:
         yield _kept("/apis/scheduling.k8s.io/v1/priorityclasses", PriorityClass, self._priorities)
         yield _kept("/apis/node.k8s.io/v1/runtimeclasses", RuntimeClass, self._runtimes)
         yield _kept("/api/v1/limitranges", LimitRange, self._ranges)
         yield _kept(CLASSES_PATH, Object, self._storage)
+        yield _kept(NODES_PATH, _Node, self._nodes)
 
     def complete_pod(self, metadata: Json, spec: Json) -> None:
         if not spec.get("containers"):
@@ -78,6 +93,7 @@ class Defaults:
         for key in _TOLERATED_A_WHILE:
             if not any(t.get("key", "") in ("", key) and t.get("effect", "") in ("", "NoExecute") for t in tolerations):
                 tolerations.append({"key": key, "operator": "Exists", "effect": "NoExecute"})
+        self._drop_ignored_resources(spec)
         self._set_priority(spec)
         self._set_runtime(spec)
         for term in _affinity_terms(spec):
@@ -103,6 +119,18 @@ class Defaults:
             _check_resources(requests, limits, bounds)
         except ValueError as error:
             raise ValueError(f'in the container "{container.get("name", "")}", {error}') from None
+
+    def _drop_ignored_resources(self, spec: Json) -> None:
+        """Before 1.34 the API server drops `spec.resources`. From 1.37 an empty one no longer makes a pod BestEffort.
+
+        A dump does not name the API server's version, so that of the newest kubelet stands for it.
+        """
+        if (resources := spec.get("resources")) is None:
+            return
+        versions = (re.match(r"v?1\.([0-9]{1,3})", n.status.node_info.kubelet_version) for n in self._nodes.values())
+        minor = max((int(version[1]) for version in versions if version), default=34)
+        if minor < 34 or (minor >= 37 and not (resources.get("requests") or resources.get("limits"))):
+            del spec["resources"]
 
     def _set_priority(self, spec: Json) -> None:
         name = spec.get("priorityClassName", "")

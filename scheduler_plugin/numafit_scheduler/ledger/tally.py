@@ -6,6 +6,7 @@ from functools import lru_cache
 from math import inf
 from operator import add, le, sub
 
+from numafit.cache import sized_cache
 from numafit.demand import Demand, Role
 from numafit.nrt import Report
 from numafit.nrt.fingerprint import Method, digest, is_exclusive
@@ -148,7 +149,7 @@ def _used(state: NodeState) -> _Totals:
     return tuple(used[resource] for resource in _resources(state.machine))
 
 
-@lru_cache(8192)
+@sized_cache(1 << 16, lambda _totals, _machine, demand: demand.size)
 def _shown(machine: Machine, demand: Demand) -> _Totals:
     """What PodResources lists for a pod, which leaves out plain init containers."""
     shown: Counter[str] = Counter()
