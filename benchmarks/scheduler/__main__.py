@@ -6,22 +6,26 @@ from collections.abc import Awaitable, Sequence
 
 import msgspec
 
+from benchmarks.sizes import positive
 from numafit.kube.client import Api
 from testbed import Cluster
 from testbed.api import Object
 
-from . import solo, workloads
+from . import solo, updates, workloads
 from .contenders import CEILING, KUBE_SCHEDULER, NUMAFIT, performing
 from .race import Reporter, Result, race
 from .stage import ZONE_CPUS, Stage, each
 
-CASES = ("small", "gang", "idle", "mixed", "single", "spread", "reporter", "parked", "different", "full", "start")
-ROUNDS = 3
+CASES = (
+    *("small", "gang", "idle", "mixed", "single", "spread", "reporter", "parked", "updates"),
+    *("different", "full", "start"),
+)
 
 
 class Run:
-    def __init__(self, stage: Stage, cases: Sequence[str], nodes: int, pods: int) -> None:
-        self._stage, self._cases, self._nodes, self._pods = stage, cases, nodes, pods
+    def __init__(self, stage: Stage, options: argparse.Namespace) -> None:
+        self._stage, self._options = stage, options
+        self._cases, self._nodes, self._pods = options.cases or CASES, options.nodes, options.pods
 
     async def all(self) -> None:
         stage, cases, nodes, count = self._stage, self._cases, self._nodes, self._pods
@@ -50,10 +54,10 @@ class Run:
 
     async def _on_empty_nodes(self) -> None:
         stage, cases, nodes, count = self._stage, self._cases, self._nodes, self._pods
+        rounds = self._options.rounds
         if "mixed" in cases:
-            await self._compare(
-                f"{nodes:,} nodes, mixed shapes (median of {ROUNDS})", workloads.mixed(count), main=True
-            )
+            title = f"{nodes:,} nodes, mixed shapes (median of {rounds})"
+            await self._compare(title, workloads.mixed(count), main=True)
             print(f"an idle node's NRT is {len(msgspec.json.encode(next(iter(stage.nodes.values())).nrt())):,} bytes")
         if "single" in cases:
             await _say(solo.single(stage))
@@ -65,12 +69,15 @@ class Run:
             await each(parked := workloads.too_wide(nodes, 2 * ZONE_CPUS + 1), stage.create)
             await self._compare(f"{len(parked):,} unschedulable pods parked", workloads.mixed(count))
             await stage.clear(parked)
+        if "updates" in cases:
+            await _say(updates.compare(stage, count, self._options.parked, self._options.updates, rounds))
 
     async def _compare(self, title: str, pods: Sequence[Object], main: bool = False, reported: bool = False) -> None:
         """The main case has the ceiling too, and several rounds in which the contenders take turns."""
         print(title, flush=True)
         names = (NUMAFIT, KUBE_SCHEDULER, CEILING) if main else (NUMAFIT, KUBE_SCHEDULER)
-        rounds = [[await self._race(name, pods, reported) for name in names] for _ in range(ROUNDS if main else 1)]
+        count = self._options.rounds if main else 1
+        rounds = [[await self._race(name, pods, reported) for name in names] for _ in range(count)]
         results = dict(zip(names, map(Result.median, zip(*rounds, strict=True)), strict=True))
         for name, r in results.items():
             left = "".join(f"  {count} {reason}" for reason, count in r.left.items())
@@ -93,22 +100,25 @@ async def _say(figure: Awaitable[str]) -> None:
     print(await figure, flush=True)
 
 
-async def _run(cluster: Cluster, cases: Sequence[str], nodes: int, pods: int) -> None:
+async def _run(cluster: Cluster, options: argparse.Namespace) -> None:
     async with Api(cluster.kubeconfig, "benchmark") as api:
-        await Run(Stage(cluster, api), cases, nodes, pods).all()
+        await Run(Stage(cluster, api), options).all()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.scheduler", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of {', '.join(CASES)}; by default all")
-    parser.add_argument("--nodes", type=int, default=5000)
-    parser.add_argument("--pods", type=int, default=2000)
+    parser.add_argument("--nodes", type=positive, default=5000)
+    parser.add_argument("--pods", type=positive, default=2000)
+    parser.add_argument("--rounds", type=positive, default=3, help="of the cases mixed and updates")
+    parser.add_argument("--parked", type=positive, default=5000, help="how many pods the case updates parks")
+    parser.add_argument("--updates", type=positive, default=100, help="how many Node updates it makes each second")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)!r}")
     with Cluster() as cluster:
         cluster.install_crds()
-        asyncio.run(_run(cluster, options.cases or CASES, options.nodes, options.pods))
+        asyncio.run(_run(cluster, options))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from testbed.api import Object
 from testbed.programs import Program, start_scheduler
 
 from .stage import Stage
@@ -60,12 +61,12 @@ class Contender:
 
 
 @contextlib.asynccontextmanager
-async def performing(stage: Stage, name: str, *flags: str) -> AsyncIterator[Contender]:
-    """A contender that has bound one pod and gone quiet."""
+async def performing(stage: Stage, name: str, *flags: str, first: Object | None = None) -> AsyncIterator[Contender]:
+    """A contender that has bound one pod, which is named "first", and gone quiet."""
     contender = Contender(stage, name, *flags)
     try:
         async with stage.binds() as binds:
-            await stage.create(guaranteed("first", 1, 64))
+            await stage.create(first or guaranteed("first", 1, 64))
             await asyncio.wait_for(binds.get(), 900)
         await stage.delete(MEASURED, "first")
         await contender.quiet()

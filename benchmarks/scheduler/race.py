@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 import msgspec
 
@@ -66,13 +67,21 @@ class Reporter:
             self.events.task_done()
 
 
-async def race(stage: Stage, contender: Contender, pods: Sequence[Object], reporter: Reporter | None = None) -> Result:
-    """Leaves the pods bound."""
-    async with stage.binds() as binds:
+async def race(
+    stage: Stage,
+    contender: Contender,
+    pods: Sequence[Object],
+    reporter: Reporter | None = None,
+    meanwhile: contextlib.AbstractAsyncContextManager[None] | None = None,
+) -> Result:
+    """Leaves the pods bound. `meanwhile` lasts from the start of the clock until the last bind."""
+    async with stage.binds() as binds, contextlib.AsyncExitStack() as stack:
         with contender.paused():
             await each(pods, stage.create)
             writes, cpu = await _writes(stage), contender.cpu_seconds
             started = last = time.monotonic()
+        if meanwhile:
+            await stack.enter_async_context(meanwhile)
         bound = 0
         with contextlib.suppress(TimeoutError):
             while bound < len(pods):
@@ -86,12 +95,15 @@ async def race(stage: Stage, contender: Contender, pods: Sequence[Object], repor
         await reporter.events.join()
     await contender.quiet()
     cpu, writes = contender.cpu_seconds - cpu, await _writes(stage) - writes
-    rate, left = bound / (last - started), await _reasons(stage)
-    return Result(bound, rate, 1000 * cpu / bound, contender.peak_mib, writes / bound, left)
+    left = await reasons(stage, MEASURED)
+    if not bound:
+        return Result(0, 0, inf, contender.peak_mib, inf, left)
+    return Result(bound, bound / (last - started), 1000 * cpu / bound, contender.peak_mib, writes / bound, left)
 
 
-async def _reasons(stage: Stage) -> Counter[str]:
-    path, unbound = collection_path(PODS_PATH, MEASURED), {"fieldSelector": "spec.nodeName="}
+async def reasons(stage: Stage, namespace: str) -> Counter[str]:
+    """Of the pods that are not bound."""
+    path, unbound = collection_path(PODS_PATH, namespace), {"fieldSelector": "spec.nodeName="}
     pods = msgspec.json.decode(await stage.api.request("GET", path, params=unbound))["items"]
     return Counter(pod["status"].get("conditions", [{}])[0].get("reason", "untried") for pod in pods)
 

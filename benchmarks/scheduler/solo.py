@@ -8,15 +8,13 @@ from datetime import datetime
 
 import msgspec
 
-from numafit.kube.client import collection_path, object_path
-from numafit.kube.objects import POD_GROUPS_PATH
 from numafit_scheduler.leader import LEASES_PATH
 from testbed.programs import Program
 
 from . import workloads
 from .contenders import BYSTANDER, NUMAFIT, Contender, performing
 from .stage import ZONE_CPUS, Stage, each
-from .workloads import BACKGROUND, MEASURED, guaranteed
+from .workloads import BACKGROUND, guaranteed
 
 GANG_SIZE, GANG_ROUNDS = 256, 3
 PARKED_PODS, CHURNED_PODS = 1000, 500
@@ -27,20 +25,18 @@ RENEWAL_SECONDS = 2
 async def gang(stage: Stage) -> str:
     """The group comes last, so that exactly one search is timed. Each round has a new process, with cold caches."""
     pods, seconds = workloads.gang(GANG_SIZE, "gang"), []
-    group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "gang"}}
     for _ in range(GANG_ROUNDS):
         async with performing(stage, NUMAFIT) as contender, stage.binds() as binds:
             assert contender.program
             await each(pods, stage.create)
             await contender.quiet()
             before = contender.program.metric("scheduler_scheduling_algorithm_duration_seconds_sum")
-            path = collection_path(POD_GROUPS_PATH, MEASURED)
-            await stage.api.request("POST", path, group | {"spec": {"minMember": GANG_SIZE}})
+            await stage.create_group("gang", GANG_SIZE)
             for _ in pods:
                 await asyncio.wait_for(binds.get(), 60)
             seconds.append(contender.program.metric("scheduler_scheduling_algorithm_duration_seconds_sum") - before)
         await stage.clear(pods)
-        await stage.api.request("DELETE", object_path(POD_GROUPS_PATH, "gang", MEASURED))
+        await stage.delete_group("gang")
     return (
         f"a gang of {GANG_SIZE} on {len(stage.nodes):,} nodes is planned in {1000 * statistics.median(seconds):.0f} ms"
     )

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from numafit.kube.client import MERGE_PATCH, Api, collection_path, object_path
-from numafit.kube.objects import NODES_PATH, PODS_PATH
+from numafit.kube.objects import NODES_PATH, POD_GROUPS_PATH, PODS_PATH
 from numafit.nrt import NRT_PATH
+from numafit.zones import Machine
 from testbed import Cluster
 from testbed.api import Object
 from testbed.paper import PaperNode, machine
@@ -37,8 +38,8 @@ async def each(items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> Non
 
 
 class Stage:
-    def __init__(self, cluster: Cluster, api: Api) -> None:
-        self.cluster, self.api = cluster, api
+    def __init__(self, cluster: Cluster, api: Api, hardware: Machine = HARDWARE) -> None:
+        self.cluster, self.api, self._hardware = cluster, api, hardware
         self.nodes: dict[str, PaperNode] = {}
         self._random = random.Random(0)
         for name in (MEASURED, PARKED, BACKGROUND):
@@ -46,7 +47,7 @@ class Stage:
 
     async def grow_to(self, count: int) -> None:
         async def add(index: int) -> None:
-            node = PaperNode(f"node-{index:04}", HARDWARE, {ZONE_LABEL: f"zone-{index % 5}"})
+            node = PaperNode(f"node-{index:04}", self._hardware, {ZONE_LABEL: f"zone-{index % 5}"})
             self.nodes[node.name] = node
             await self.api.request("POST", NODES_PATH, node.node())
             await self.api.request("POST", NRT_PATH, node.nrt())
@@ -93,6 +94,14 @@ class Stage:
     async def delete(self, namespace: str, name: str) -> None:
         await self.api.request("DELETE", object_path(PODS_PATH, name, namespace), {"gracePeriodSeconds": 0})
 
+    async def create_group(self, name: str, size: int) -> None:
+        group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": name}}
+        path = collection_path(POD_GROUPS_PATH, MEASURED)
+        await self.api.request("POST", path, group | {"spec": {"minMember": size}})
+
+    async def delete_group(self, name: str) -> None:
+        await self.api.request("DELETE", object_path(POD_GROUPS_PATH, name, MEASURED))
+
     async def report(self, node: PaperNode, **annotations: str) -> None:
         patch = node.nrt() | {"metadata": {"annotations": annotations}}
         await self.api.request("PATCH", object_path(NRT_PATH, node.name), patch, content_type=MERGE_PATCH)
@@ -104,9 +113,7 @@ class Stage:
     async def binds(self) -> AsyncIterator["asyncio.Queue[tuple[float, bytes]]"]:
         """The time and the watch event of each bind of a measured pod. The events are not decoded: that would cost."""
         found: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue()
-        params = {"watch": "true", "fieldSelector": "spec.nodeName!=", "resourceVersion": await self._version()}
-        stream = self.api.lines(collection_path(PODS_PATH, MEASURED), params, 3600)
-        await anext(stream)
+        stream = await self.watch(collection_path(PODS_PATH, MEASURED), fieldSelector="spec.nodeName!=")
 
         async def follow() -> None:
             async for lines in stream:
@@ -119,6 +126,13 @@ class Stage:
             yield found
         finally:
             task.cancel()
+
+    async def watch(self, path: str, **params: str) -> AsyncIterator[list[bytes]]:
+        """The events of some pods from now on, in batches."""
+        params |= {"watch": "true", "resourceVersion": await self._version(), "timeoutSeconds": "3600"}
+        stream = self.api.lines(path, params, 3600)
+        await anext(stream)
+        return stream
 
     async def _version(self) -> Any:
         page = await self.api.request("GET", collection_path(PODS_PATH, MEASURED), params={"limit": "1"})

@@ -8,9 +8,10 @@ from testbed import container, pod
 from testbed.api import Object
 from testbed.paper import GPU
 
-SCHEDULER = "contender"
+SCHEDULER, PARKING_SCHEDULER = "contender", "parking"
 MEASURED, PARKED, BACKGROUND = "measured", "parked", "background"  # namespaces
 ZONE_LABEL = "topology.kubernetes.io/zone"
+POOL_LABEL, TAINTED_POOL = "example.com/pool", "tainted"
 APP_SIZE = 50  # pods that share a label
 
 _SHAPES = ((1, 1, 0), (2, 2, 0), (2, 4, 0), (4, 4, 0), (4, 8, 1), (6, 8, 0), (8, 16, 2), (3, 2, 0))  # CPUs, GiB, GPUs
@@ -55,6 +56,22 @@ def spread_out(count: int) -> list[Object]:
 def too_wide(count: int, cpus: int) -> list[Object]:
     """Each of another shape, and none can be placed."""
     return [guaranteed(f"p{index}", cpus, 1024 + index, namespace=PARKED) for index in range(count)]
+
+
+def parked_for_three_causes(count: int, zone_cpus: int) -> list[Object]:
+    """A third are too wide for a zone or a node, a third select no node, and a third select only tainted nodes."""
+
+    def parked(index: int) -> Object:
+        cpus, selector = (
+            ((1 + index % 2) * zone_cpus + 1, {}),
+            (2, {POOL_LABEL: f"absent-{index // APP_SIZE}"}),
+            (2, {POOL_LABEL: TAINTED_POOL}),
+        )[index % 3]
+        return guaranteed(
+            f"p{index}", cpus, 1024 + index, namespace=PARKED, nodeSelector=selector, schedulerName=PARKING_SCHEDULER
+        )
+
+    return [parked(index) for index in range(count)]
 
 
 def gang(size: int, name: str) -> list[Object]:
