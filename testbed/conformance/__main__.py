@@ -1,4 +1,4 @@
-"""`python -m testbed.conformance`: exits with 1 if numafit and a kubelet disagree."""
+"""`python -m testbed.conformance`: exits with 1 if numafit and a kubelet disagree, or too many cases are excused."""
 
 import argparse
 import sys
@@ -62,7 +62,7 @@ def main() -> int:
         if scheduler:
             say(f"{arguments.bursts} bursts\n{in_bursts}")
             say(f"The scheduler counted {scheduler.metric(REFUSALS):g} refusals of pods that it bound.")
-    return 1 if one_by_one.disagreements or in_bursts.disagreements else 0
+    return 1 if one_by_one.failures or in_bursts.failures else 0
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from numafit.policy import TopologyPolicy
 from testbed import Cluster
 from testbed.api import Object
 
+from .excuses import CROSSED_BIND, RANDOM_RELEASE, UNDECIDED
 from .records import granted
 from .setups import deal_setups
 from .site import Exit, Site
@@ -69,6 +70,7 @@ class Bursts:
         """Either on empty nodes, or while most of what the last burst left is being deleted."""
         random = Random(f"deletions for {manifests[0]['metadata']['name']} of {self._seed}")
         residents = [track for site in self._sites.values() for track in site.residents]
+        releases_before = self._random_releases()
         exits: dict[Track, Exit] = {}
         if with_deletions:
             leaving = random.sample(residents, len(residents) * 3 // 4)
@@ -99,7 +101,11 @@ class Bursts:
             if track.node:
                 self._judge_bound(track, manifest, exits, tally)
         self._judge_pending({track: manifest for track, manifest in tracks.items() if not track.node}, tally)
+        tally.excuses[RANDOM_RELEASE] += self._random_releases() - releases_before
         return Burst(tally, sorted(track.bound_at - start for track in tracks if track.node))
+
+    def _random_releases(self) -> int:
+        return sum(site.random_releases for site in self._sites.values())
 
     def _is_over(self, tracks: Sequence[Track]) -> bool:
         """Every bound pod has its verdict, every node is settled, and the model sees no room for the others."""
@@ -130,6 +136,7 @@ class Bursts:
         prompt = {gone: how for gone, how in exits.items() if how is Exit.FORCED or not _is_slow_to_stop(gone)}
         if how := next((how for gone, how in prompt.items() if crossed(track, gone)), None):
             tally.counts[f"{fault}, as a pod was {how.value} during its bind"] += 1
+            tally.excuses[CROSSED_BIND] += 1
         else:
             story = [
                 f"{gone.name} was {how.value} in revision {gone.doomed}, {gone.doomed_at - track.bound_at:+.3f} s"
@@ -160,6 +167,7 @@ class Bursts:
                 tally.counts["pending, and refused by every kubelet"] += 1
             elif all(admitting.values()):
                 tally.counts["pending, as it hangs on a kubelet's choice"] += 1
+                tally.excuses[UNDECIDED] += 1
             else:
                 tally.disagree(f"pending with {track.hold}, but admitted by {', '.join(admitting)}", manifest)
 

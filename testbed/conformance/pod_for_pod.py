@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from testbed import Cluster
 
+from .excuses import RANDOM_RELEASE
 from .setups import Setup, deal_setups
 from .site import Site
 from .tally import Tally
@@ -34,7 +35,8 @@ def play_pods(
         tally = trial.tally
         summary = f"{site.name}: {tally.counts['admitted']} of {tally.counts.total()} admitted ({setup})"
         if site.random_releases:
-            summary += f"; {site.random_releases} releases of memory hung on the kubelet's choice"
+            tally.excuses[RANDOM_RELEASE] += site.random_releases
+            summary += f"; {site.random_releases} {RANDOM_RELEASE.what}"
         progress("\n  ".join([summary, *tally.disagreements]))
         return tally
 

@@ -3,7 +3,9 @@
 import contextlib
 import threading
 from collections import Counter
+from collections.abc import Callable
 from enum import Enum
+from typing import TypeVar
 
 from numafit.demand import Demand
 from numafit.nrt import NRT_PATH, Report
@@ -18,6 +20,8 @@ from .setups import Setup
 from .view import ADMITTED, PATIENCE_SECONDS, Track, View
 
 FINISHED_PODS_KEPT = 2
+
+T = TypeVar("T")
 
 _starting = threading.Lock()  # a cluster hands out ports and installs accounts for one caller at a time
 
@@ -82,16 +86,19 @@ class Site:
         return all(ours in (0, theirs) for ours, theirs in zip(groups, memory_groups(self.node), strict=True))
 
     def settle(self) -> Report:
-        self._view.comes_true(lambda: self.report_if_settled() or self._hangs_on_chance(), PATIENCE_SECONDS)
-        if self._hangs_on_chance():  # any admission makes the kubelet choose
-            self.random_releases += 1
-            self.remove(self.put_to_kubelet(pod(f"prompt{self.random_releases}", container())), Exit.FORCED)
-        if not self._view.comes_true(self.report_if_settled, PATIENCE_SECONDS):
-            pods = [
-                (track.name, track.uid, track.phase) for track in self.residents + self._leaving if not track.deleted
-            ]
-            raise TimeoutError(f"{self.name} does not settle. It has {pods}, and {self._view.reports.get(self.name)}")
-        return self._view.until(self.report_if_settled, f"{self.name} to settle")
+        found = self._await_report(lambda: self.report_if_settled() or self._hangs_on_chance())
+        if isinstance(found, Report):
+            return found
+        self.random_releases += 1  # any admission makes the kubelet choose
+        self.remove(self.put_to_kubelet(pod(f"prompt{self.random_releases}", container())), Exit.FORCED)
+        return self._await_report(self.report_if_settled)
+
+    def _await_report(self, check: Callable[[], T | None]) -> T:
+        try:
+            return self._view.until(check, f"{self.name} to settle")
+        except TimeoutError as error:
+            pods = [(each.name, each.uid, each.phase) for each in self.residents + self._leaving if not each.deleted]
+            raise TimeoutError(f"{error}. It has {pods}, and {self._view.reports.get(self.name)}") from None
 
     def _hangs_on_chance(self) -> bool:
         report = self._view.reports.get(self.name)

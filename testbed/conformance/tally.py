@@ -9,14 +9,32 @@ from numafit.bits import format_list
 from numafit.zones import NodeState
 from testbed.api import Object
 
+from .excuses import Excuse
+
 
 @dataclass
 class Tally:
-    counts: Counter[str] = field(default_factory=Counter)
+    counts: Counter[str] = field(default_factory=Counter)  # each pod once, by what became of it
+    excuses: Counter[Excuse] = field(default_factory=Counter)
     disagreements: list[str] = field(default_factory=list)
+
+    @property
+    def excesses(self) -> list[str]:
+        """The excuses that were used more often than a run of this size may."""
+        pods = self.counts.total()
+        return [
+            f"{count:,} {excuse.what}, and a run of {pods:,} pods may have at most {excuse.allowed(pods):,}"
+            for excuse, count in self.excuses.items()
+            if count > excuse.allowed(pods)
+        ]
+
+    @property
+    def failures(self) -> list[str]:
+        return self.disagreements + self.excesses
 
     def add(self, other: "Tally") -> None:
         self.counts += other.counts
+        self.excuses += other.excuses
         self.disagreements += other.disagreements
 
     def disagree(self, what: str, manifest: Object, *evidence: object) -> None:
@@ -29,8 +47,11 @@ class Tally:
         self.disagreements.append("\n    ".join(lines))
 
     def __str__(self) -> str:
-        rows = [*sorted(self.counts.items()), ("disagreements", len(self.disagreements))]
-        return "\n".join(f"{count:7,}  {what}" for what, count in rows)
+        pods = self.counts.total()
+        excused = [(f"{each.what} (at most {each.allowed(pods):,})", count) for each, count in self.excuses.items()]
+        rows = [*sorted(self.counts.items()), *sorted(excused), ("disagreements", len(self.disagreements))]
+        lines = [f"{count:7,}  {what}" for what, count in rows]
+        return "\n".join([*lines, *(f"Too many excuses: {excess}." for excess in self.excesses)])
 
 
 def brief(evidence: object) -> str:

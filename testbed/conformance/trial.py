@@ -12,6 +12,7 @@ from numafit.zones import Holding, NodeState
 from testbed import Cluster
 from testbed.api import Object
 
+from .excuses import UNDECIDED, UNLISTED_SPLITS
 from .records import granted
 from .site import Exit, Site
 from .tally import Tally, brief
@@ -73,6 +74,7 @@ class Trial:
         verdict = admit(before, track.demand)
         fault = ""
         if isinstance(verdict, Undecided):
+            self.tally.excuses[UNDECIDED] += 1
             outcome = (
                 f"held, as it hangs on the kubelet's choice; {'admitted' if track.verdict == ADMITTED else 'refused'}"
             )
@@ -109,7 +111,10 @@ class Trial:
 
         report = self._site.settle()
         # The model lists the splits of devices over zones, except where they are too many or cannot matter.
-        lists_splits = verdict.exhaustive and machine.policy.topology is not TopologyPolicy.NONE
+        splits_matter = machine.policy.topology is not TopologyPolicy.NONE
+        lists_splits = verdict.exhaustive and splits_matter
+        if splits_matter and not lists_splits:
+            self.tally.excuses[UNLISTED_SPLITS] += 1
 
         def essence(state: NodeState, holding: Holding) -> object:
             if lists_splits:
