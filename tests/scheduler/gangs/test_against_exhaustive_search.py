@@ -78,11 +78,9 @@ def outcomes():
     return found
 
 
-def test_at_least_99_in_100_of_the_gangs_that_can_be_placed_are(outcomes):
-    placed = [placed for possible, placed, _ in outcomes if possible]
-
-    assert len(placed) > CASES / 3
-    assert sum(placed) >= 0.99 * len(placed), f"{sum(placed)} of {len(placed)}"
+def test_every_gang_that_can_be_placed_is(outcomes):
+    assert sum(possible for possible, _, _ in outcomes) > CASES / 3
+    assert [seed for seed, (possible, placed, _) in enumerate(outcomes) if possible and not placed] == []
 
 
 def test_every_plan_is_whole_and_admitted_in_the_order_of_its_binds(outcomes):
