@@ -5,6 +5,7 @@ import gc
 import time
 from math import nan
 
+import aiohttp
 import uvloop
 
 from benchmarks.scheduler.contenders import KUBE_SCHEDULER, NUMAFIT
@@ -18,8 +19,6 @@ from .residents import HARDWARE, PER_NODE, Residents
 
 CASES = ("pods", "gang")
 URGENT_PER_NODE = 2 * (PER_NODE // 2 // URGENT_CPUS)
-# Without Priority a pod states its own priority. The others would only make the filling slower.
-UNUSED_PLUGINS = "Priority,DefaultTolerationSeconds,LimitRanger,PodSecurity,ResourceQuota"
 STALL_TARGET = "target: 250 ms"
 
 
@@ -64,9 +63,9 @@ def _ratio(ours: float, theirs: float) -> float:
 
 
 async def _run(cluster: Cluster, options: argparse.Namespace) -> None:
-    async with Api(cluster.kubeconfig, "benchmark") as api:
+    async with Api(cluster.kubeconfig, "benchmark") as api, aiohttp.ClientSession() as session:
         stage, started = Stage(cluster, api, HARDWARE), time.monotonic()
-        residents = Residents(stage)
+        residents = Residents(stage, session)
         await stage.grow_to(options.nodes)
         await residents.fill()
         gc.freeze()  # or a collection that walks all the nodes' holdings would hold up the kubelets' stand-in
@@ -83,14 +82,15 @@ def main() -> None:
     parser.add_argument("--nodes", type=positive, default=1000)
     parser.add_argument("--pods", type=positive, default=200, help="how many urgent pods come at once")
     parser.add_argument("--gang", type=positive, default=256, help="how many members the gang has")
-    parser.add_argument("--timeout", type=positive, default=120, help="how many seconds a contender gets to bind them")
+    parser.add_argument("--timeout", type=positive, default=240, help="how many seconds a contender gets to bind them")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)!r}")
     for case in options.cases or CASES:
         if getattr(options, case) > (most := URGENT_PER_NODE * options.nodes):
             parser.error(f"--{case} must be at most {most}, as a node holds {URGENT_PER_NODE} urgent pods")
-    with Cluster(apiserver_args=[f"--disable-admission-plugins={UNUSED_PLUGINS}"]) as cluster:
+    # Without this plugin a pod states its own priority, and needs no PriorityClass.
+    with Cluster(apiserver_args=["--disable-admission-plugins=Priority"]) as cluster:
         cluster.install_crds()
         uvloop.run(_run(cluster, options))
 

@@ -22,7 +22,7 @@ class Kubelets:
         self._stage, self._tasks = stage, tasks
         self.nominated: dict[str, float] = {}  # by the pod's name
         self.bound: dict[str, float] = {}
-        self.evicted: dict[tuple[str, str], float] = {}  # by the names of the node and the pod
+        self.evicted: dict[str, float] = {}
         self.refused: set[str] = set()  # bound where the admission model finds no zone for them
         self.deleted: set[str] = set()
         self.changed: set[PaperNode] = set()
@@ -44,15 +44,15 @@ class Kubelets:
                     self._see_resident(event["object"])
                 elif event["type"] == "DELETED":
                     self.deleted.add(event["object"]["metadata"]["name"])
-                elif "priority" in event["object"]["spec"]:
+                elif event["object"]["spec"].get("priority"):  # the pod that shows a contender's start has none
                     self._see_urgent(event["object"])
             self._news.set()
         raise RuntimeError("the watch of the pods has ended")
 
     def _see_resident(self, pod: Object) -> None:
         metadata, node = pod["metadata"], self._stage.nodes[pod["spec"]["nodeName"]]
-        if "deletionTimestamp" in metadata and (node.name, metadata["name"]) not in self.evicted:
-            self.evicted[node.name, metadata["name"]] = time.monotonic()
+        if "deletionTimestamp" in metadata and metadata["name"] not in self.evicted:
+            self.evicted[metadata["name"]] = time.monotonic()
             node.release(metadata["uid"])
             self._report_soon(node)
             self._tasks.create_task(self._stage.delete(BACKGROUND, metadata["name"]))
