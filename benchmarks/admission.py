@@ -1,5 +1,6 @@
 """Times the admission model on states that it has not seen before: the common case, and machines of 8 and 16 zones."""
 
+import inspect
 import statistics
 import time
 from collections.abc import Iterable
@@ -25,8 +26,9 @@ COMMON = {
 
 def _timed(state: NodeState, demand: Demand) -> tuple[Verdict, float]:
     """In CPU time, which other load on the machine hardly changes."""
+    uncached = inspect.unwrap(admit)
     start = time.thread_time()
-    verdict = admit.__wrapped__(state, demand)
+    verdict = uncached(state, demand)
     return verdict, (time.thread_time() - start) * 1e6
 
 
