@@ -1,21 +1,22 @@
 """Requests to the API server, with bytes in and bytes out."""
 
 import asyncio
-import socket
-import time
+import ssl
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import contextmanager
 from http import HTTPStatus
+from math import inf
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import aiohttp
 import msgspec
 
 from numafit.errors import SetupError
-from numafit.kube.credentials import Credentials, load_credentials
+from numafit.kube.credentials import Credentials
+from numafit.kube.renewal import Renewal
+from numafit.kube.route import Route
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -31,7 +32,9 @@ NO_VERDICT = (
 )
 
 REQUEST_SECONDS = 30.0
-_TOKEN_SECONDS = 30.0
+CONNECT_SECONDS = 10.0
+OPEN_SECONDS = 20.0  # for a stream's headers. An overloaded API server lets a request queue for up to 15 s
+MAX_LINE_BYTES = 128 << 20  # by default etcd holds no object above 1.5 MiB, and JSON's escapes can make that 9 MiB
 
 
 class ApiError(Exception):
@@ -45,16 +48,34 @@ class ApiError(Exception):
     def from_status(cls, body: bytes, status: int = 0, retry_after: str = "") -> "ApiError":
         try:
             details = msgspec.json.decode(body, type=_Status)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
             details = _Status(message=body[:200].decode(errors="replace").strip())
         status = status or details.code
         seconds = min(int(retry_after), 60) if retry_after.isdecimal() else 0
-        return cls(status, f"{details.message or 'no reason given'} (HTTP {status})", seconds)
+        is_about_path = status == HTTPStatus.NOT_FOUND and not (details.details and details.details.name)
+        kind = UnknownPath if is_about_path else cls
+        return kind(status, f"{details.message or 'no reason given'} (HTTP {status})", seconds)
+
+
+class UnknownPath(ApiError):
+    """A 404 that names no missing object. The cluster lacks the whole API, or a proxy has answered in its place."""
+
+
+class TooLarge(ApiError):
+    """An answer, or a line of one, was given up because of its size."""
+
+    def __init__(self, what: str, limit: int) -> None:
+        super().__init__(0, f"{what} is larger than {limit >> 20} MiB")
+
+
+class _Details(msgspec.Struct):
+    name: str = ""
 
 
 class _Status(msgspec.Struct):
     code: int = 0
     message: str = ""
+    details: _Details | None = None
 
 
 def object_path(collection: str, name: str, namespace: str = "") -> str:
@@ -79,22 +100,25 @@ class Api:
     """Use with `async with`."""
 
     def __init__(self, kubeconfig: Path | None, user_agent: str, context: str | None = None) -> None:
-        self._source, self._user_agent = (kubeconfig, context), user_agent
-        self.credentials: Credentials = load_credentials(kubeconfig, context)
-        self._authorization: str | None = None
-        self._authorized_until = 0.0
+        self._renewal, self._user_agent = Renewal(kubeconfig, context), user_agent
         self.answers: Counter[tuple[str, int]] = Counter()  # by method and status, which is 0 for no answer
 
     async def __aenter__(self) -> "Api":
+        self._route = Route(self.credentials.server, self.credentials.proxy)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, socket_factory=_probed_socket),
+            connector=self._route.connector,
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": self._user_agent, "Accept": JSON},
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
         )
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
+
+    @property
+    def credentials(self) -> Credentials:
+        return self._renewal.credentials
 
     async def request(
         self,
@@ -105,39 +129,81 @@ class Api:
         content_type: str = JSON,
         params: Mapping[str, str] | None = None,
         timeout: float = REQUEST_SECONDS,
+        max_bytes: int | None = None,
     ) -> bytes:
         data = None if body is None else msgspec.json.encode(body)
-        async with self._open(method, path, params, data, content_type, timeout) as response:
-            return await response.read()
+        with self._expecting_answer(method):
+            async with asyncio.timeout(timeout), await self._open(method, path, params, data, content_type) as response:
+                if max_bytes is None:
+                    return await response.read()
+                chunks, size = [], 0
+                async for chunk in response.content.iter_any():
+                    chunks.append(chunk)
+                    if (size := size + len(chunk)) > max_bytes:
+                        raise TooLarge("the answer", max_bytes)
+                return b"".join(chunks)
 
-    async def lines(self, path: str, params: Mapping[str, str], timeout: float) -> AsyncGenerator[list[bytes], None]:
-        """A streamed answer, in batches of whole lines. The first batch is empty and says that the stream is open."""
-        async with self._open("GET", path, params, None, JSON, timeout) as response:
-            yield []
-            partial = b""
-            async for chunk in response.content.iter_any():
-                *lines, partial = (partial + chunk).split(b"\n")
-                yield lines
+    async def lines(
+        self, path: str, params: Mapping[str, str], timeout: float, silence: float = inf
+    ) -> AsyncGenerator[list[bytes], None]:
+        """A streamed answer, in batches of whole lines. The first batch is empty and says that the stream is open.
+
+        A stream that is still open after `timeout` is an error. One that brings nothing for `silence` just ends.
+        """
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + timeout
+        with self._expecting_answer("GET"):
+            async with asyncio.timeout(min(timeout, OPEN_SECONDS)):
+                response = await self._open("GET", path, params, None, JSON)
+            async with response:
+                yield []
+                partial = bytearray()
+                while True:
+                    try:
+                        async with asyncio.timeout_at(min(deadline, silent_at := loop.time() + silence)) as limit:
+                            chunk = await response.content.readany()
+                    except TimeoutError:
+                        if limit.expired() and silent_at < deadline:
+                            return
+                        raise
+                    if not chunk:
+                        return
+                    *lines, rest = chunk.split(b"\n")
+                    if lines and partial:
+                        lines[0] = bytes(partial) + lines[0]
+                        partial.clear()
+                    partial += rest
+                    if len(partial) > MAX_LINE_BYTES:
+                        raise TooLarge("a line of the answer", MAX_LINE_BYTES)
+                    yield lines
 
     async def authorization(self) -> str | None:
-        if time.monotonic() > self._authorized_until:
-            try:
-                self._authorization = await asyncio.to_thread(self.credentials.authorization)
-            except Exception as error:  # a token file or an exec plugin can fail in any way
-                raise ApiError(HTTPStatus.UNAUTHORIZED, f"cannot get a token: {error}") from None
-            self._authorized_until = time.monotonic() + _TOKEN_SECONDS
-        return self._authorization
-
-    @asynccontextmanager
-    async def _open(
-        self, method: str, path: str, params: Mapping[str, str] | None, data: bytes | None, kind: str, timeout: float
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        credentials = self.credentials
-        headers = {"Content-Type": kind}
-        if authorization := await self.authorization():
-            headers["Authorization"] = authorization
         try:
-            async with self._session.request(
+            return await self._renewal.authorization()
+        except SetupError as error:
+            raise ApiError(HTTPStatus.UNAUTHORIZED, str(error)) from None
+
+    @contextmanager
+    def _expecting_answer(self, method: str) -> Iterator[None]:
+        try:
+            yield
+        except self._route.errors as error:
+            self.answers[method, 0] += 1
+            cause = str(error) or "timed out"
+            if isinstance(error, aiohttp.ClientResponseError):  # its full text would show the proxy's password
+                cause = f"{error.message} (HTTP {error.status})"
+            raise ApiError(0, f"no answer from {self._route.name}: {cause}") from None
+
+    async def _open(
+        self, method: str, path: str, params: Mapping[str, str] | None, data: bytes | None, kind: str
+    ) -> aiohttp.ClientResponse:
+        """A refusal of the credentials, by either side, has them read again so that the caller's retry can succeed."""
+        authorization, credentials = await self.authorization(), self.credentials
+        headers = [("Content-Type", kind), *credentials.impersonation]
+        if authorization:
+            headers.append(("Authorization", authorization))
+        try:
+            response = await self._session.request(
                 method,
                 credentials.server + path,
                 params=params,
@@ -145,35 +211,19 @@ class Api:
                 headers=headers,
                 ssl=credentials.tls,
                 server_hostname=credentials.server_name,
-                proxy=credentials.proxy,
+                proxy=self._route.http_proxy,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=10),
-            ) as response:
-                self.answers[method, response.status] += 1
-                if response.status == HTTPStatus.UNAUTHORIZED:
-                    await self._reload_credentials(credentials)
-                if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-                    retry_after = response.headers.get("Retry-After", "")
-                    raise ApiError.from_status(await response.read(), response.status, retry_after)
-                yield response
-        except (aiohttp.ClientError, OSError) as error:
-            self.answers[method, 0] += 1
-            raise ApiError(0, f"no answer from {credentials.server}: {str(error) or 'timed out'}") from None
-
-    async def _reload_credentials(self, refused: Credentials) -> None:
-        """A kubeconfig's token or certificate may have been replaced on disk. The caller's retry then succeeds."""
-        if self.credentials is refused:
-            try:
-                self.credentials = await asyncio.to_thread(load_credentials, *self._source)
-            except SetupError as error:
-                raise ApiError(HTTPStatus.UNAUTHORIZED, str(error)) from None
-            self._authorized_until = 0
-
-
-def _probed_socket(address: tuple[Any, ...]) -> socket.socket:
-    """A quiet watch cannot tell a dead peer from no news. Keep-alive probes end it within half a minute."""
-    probed = socket.socket(*address[:3])
-    probed.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in ((socket.TCP_KEEPIDLE, 15), (socket.TCP_KEEPINTVL, 5), (socket.TCP_KEEPCNT, 3)):
-        probed.setsockopt(socket.IPPROTO_TCP, option, value)
-    return probed
+            )
+        except ssl.SSLCertVerificationError:  # the kubeconfig itself may hold a new authority
+            await self._renewal.renew(credentials)
+            raise
+        self.answers[method, response.status] += 1
+        if response.status < HTTPStatus.MULTIPLE_CHOICES:
+            return response
+        async with response:
+            error = ApiError.from_status(
+                await response.read(), response.status, response.headers.get("Retry-After", "")
+            )
+        if response.status == HTTPStatus.UNAUTHORIZED and (problem := await self._renewal.renew(credentials)):
+            raise ApiError(HTTPStatus.UNAUTHORIZED, problem)
+        raise error

@@ -1,12 +1,21 @@
-"""Where the API server is and how to prove who we are, as the kubernetes package works them out."""
+"""Where the API server is and how to prove who we are, from a kubeconfig or from the pod's service account."""
 
 import os
 import ssl
+import time
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from typing import Any
 
+from yarl import URL
+
 from numafit.errors import SetupError
+from numafit.kube.proxies import SOCKS_SCHEMES, choose_proxy
+
+RENEW_EARLY_SECONDS = 60  # so that no request is under way when an exec plugin's credentials run out
+
+Stamp = tuple[int, int, int] | None
 
 
 @dataclass(frozen=True)
@@ -14,14 +23,22 @@ class Credentials:
     server: str
     tls: ssl.SSLContext
     server_name: str | None
-    proxy: str | None
+    proxy: str | None = field(repr=False)  # it may hold a password
     ca_file: str | None
     _configuration: Any = field(repr=False)
+    context: str | None = None  # of the kubeconfig
+    impersonation: tuple[tuple[str, str], ...] = ()  # headers for every request to the API server
+    renew_at: float = inf  # in seconds since the epoch
+    stamps: dict[str, Stamp] = field(default_factory=dict)  # of the files that were read, by name
 
     def authorization(self) -> str | None:
-        """The header's value. This may read a rotated token or run an exec plugin, so it can block."""
+        """The header's value. This may read a rotated token or ask an identity provider, so it can block."""
         value: str | None = self._configuration.get_api_key_with_prefix("BearerToken", alias="authorization")
         return value and value.strip()
+
+    def is_outdated(self) -> bool:
+        """Whether an exec plugin's credentials are about to run out, or a certificate or token file has changed."""
+        return time.time() >= self.renew_at or any(_stamp(file) != stamp for file, stamp in self.stamps.items())
 
 
 def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Credentials:
@@ -34,24 +51,62 @@ def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Cre
             raise SetupError("found no cluster to talk to: pass --kubeconfig or set KUBECONFIG")
     if files and not any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
         raise SetupError(f"the kubeconfig {files} does not exist")
-
-    from kubernetes import client, config  # slow to import, and not every command needs it
-
-    loader: Any = config
-    configuration = client.Configuration()
     try:
-        if in_cluster:
-            loader.load_incluster_config(configuration)
-        else:
-            loader.load_kube_config(files, context, configuration, persist_config=False)
-        tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 would refuse the CAs that older installers made
-        if configuration.cert_file:
-            tls.load_cert_chain(configuration.cert_file, configuration.key_file)
+        return _load(files, context)
     except Exception as error:  # the loader lets through whatever a malformed file causes
         source = "the pod's service account" if in_cluster else f"the kubeconfig {files}"
         raise SetupError(f"cannot use {source}: {error}") from None
-    if not configuration.verify_ssl:  # only by insecure-skip-tls-verify in the kubeconfig
+
+
+def _load(files: str, context: str | None) -> Credentials:
+    from kubernetes import client, config  # slow to import, and not every command needs it
+
+    from numafit.kube.kubeconfig import Kubeconfig
+
+    package: Any = config
+    settings: Any = client.Configuration()
+    kubeconfig = Kubeconfig(files, context) if files else None
+    if kubeconfig:
+        kubeconfig.load_and_set(settings)
+    else:
+        package.load_incluster_config(settings)
+    server = settings.host.rstrip("/")
+    proxy = choose_proxy(server, kubeconfig.proxy_url if kubeconfig else None)
+    if proxy and proxy.scheme in SOCKS_SCHEMES and settings.tls_server_name not in (None, "", URL(server).host):
+        raise ValueError("tls-server-name cannot be used with a socks5 proxy: put that name in the field server")
+    read = (settings.ssl_ca_cert, settings.cert_file, settings.key_file, kubeconfig and kubeconfig.token_file)
+    stamps = {file: _stamp(file) for file in read if file}  # before they are read, so that no change is missed
+    tls = _tls(settings)
+    if kubeconfig:
+        kubeconfig.load_issued_certificate(tls)
+    expiry = kubeconfig.issued_until if kubeconfig else inf
+    return Credentials(
+        server,
+        tls,
+        settings.tls_server_name or None,
+        str(proxy) if proxy else None,
+        settings.ssl_ca_cert,
+        settings,
+        context=kubeconfig.context_name if kubeconfig else None,
+        impersonation=tuple(kubeconfig.impersonation()) if kubeconfig else (),
+        renew_at=max(expiry - RENEW_EARLY_SECONDS, (time.time() + expiry) / 2),
+        stamps=stamps,
+    )
+
+
+def _tls(settings: Any) -> ssl.SSLContext:
+    tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 would refuse the CAs that older installers made
+    if settings.cert_file:
+        tls.load_cert_chain(settings.cert_file, settings.key_file)
+    if not settings.verify_ssl:  # only by insecure-skip-tls-verify in the kubeconfig
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    server, ca_file = configuration.host.rstrip("/"), configuration.ssl_ca_cert
-    return Credentials(server, tls, configuration.tls_server_name, configuration.proxy, ca_file, configuration)
+    return tls
+
+
+def _stamp(file: str) -> Stamp:
+    try:
+        status = os.stat(file)  # noqa: PTH116  (this runs for every request, and making a Path would double its cost)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
