@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ import msgspec
 
 from numafit.errors import SetupError
 from numafit.kube.client import Api, ApiError, plural_of
-from numafit.kube.watch import Watch
+from numafit.kube.discovery import is_absent
+from numafit.kube.watch import PROMPT, Watch
 from numafit.service import run_together
 from numafit_kubectl.snapshot import Snapshot
 
@@ -21,10 +23,11 @@ NOT_SERVED = "the cluster does not serve"
 
 class Live:
     def __init__(self, api: Api, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+        self._api, self._snapshot = api, snapshot
         self._stirred = asyncio.Event()
+        watch = partial(Watch, api, on_status=self._stirred.set, timing=PROMPT)
         self._watches: list[tuple[str, Watch[Any]]] = [
-            (f.path, Watch(api, f.path, f.kind, f.put, f.drop, malformed=f.malformed, on_status=self._stirred.set))
+            (f.path, watch(f.path, f.kind, f.put, f.drop, malformed=f.malformed, optional=f.optional))
             for f in snapshot.feeds
         ]
 
@@ -59,15 +62,15 @@ class Live:
         try:
             await watch.list()
         except (ApiError, msgspec.DecodeError) as error:
-            self._snapshot.gaps[path] = why_unlisted(path, error)
+            self._snapshot.gaps[path] = await why_unlisted(self._api, path, error)
 
 
-def why_unlisted(path: str, error: Exception) -> str:
+async def why_unlisted(api: Api, path: str, error: Exception) -> str:
     """For a collection that one can do without. Any other failure ends the command."""
     status = error.status if isinstance(error, ApiError) else None
     if status == HTTPStatus.FORBIDDEN:
         return f"you may not list {plural_of(path)}"
-    if status == HTTPStatus.NOT_FOUND:
+    if status == HTTPStatus.NOT_FOUND and await is_absent(api, path):
         return f"{NOT_SERVED} {plural_of(path)}"
     raise SetupError(f"cannot list {plural_of(path)}: {error}") from None
 

@@ -3,24 +3,49 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncIterator, Callable, Mapping
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from http import HTTPStatus
-from typing import Generic, Protocol, TypeVar
+from math import inf
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
 from numafit.backoff import Backoff
-from numafit.kube.client import Api, ApiError, plural_of
-from numafit.kube.objects import Fields, Metadata, Object
+from numafit.kube.client import Api, ApiError, TooLarge, plural_of
+from numafit.kube.discovery import is_absent
+from numafit.kube.mending import mended
+from numafit.kube.objects import Fields, Metadata
+from numafit.kube.salvage import PartialPod, decode_metadata, decode_object
 
 PAGE_SIZE = 500
+MAX_PAGE_BYTES = 32 << 20  # splitting a page cannot be interrupted, so a larger one is asked for again in parts
+LIST_SECONDS = 120
+TURN_SECONDS = 0.01  # of work on objects, before the event loop's other tasks get a turn
 CATCH_UP_SECONDS = 0.25  # for a resumed watch to deliver what it missed, or to say that it cannot
 
 log = logging.getLogger(__name__)
 
 
+class Timing(NamedTuple):
+    """How a watch finds out that its connection has gone silent. HTTP/1.1 has no ping, unlike client-go's HTTP/2."""
+
+    seconds: tuple[int, int]  # the server is asked to end each watch after a time in this range
+    grace: float  # a watch that lasts this much longer is broken
+    silence: float  # a watch that brings nothing for this long is opened again
+
+
+# Each watch's punctual end shows that the connection works. This costs a request every 25 s.
+PROMPT = Timing((20, 30), grace=10, silence=inf)
+# For a program that runs on every node. The API server sends a bookmark each minute, provided that any object of the
+# kind has changed, so in a large cluster this costs no extra request.
+THRIFTY = Timing((240, 480), grace=30, silence=75)
+
+
 class _Identity(Protocol):
+    @property
+    def name(self) -> str: ...
     @property
     def key(self) -> str: ...
     @property
@@ -35,6 +60,7 @@ class _Identified(Protocol):
 
 
 T = TypeVar("T", bound=_Identified)
+E = TypeVar("E")
 
 
 class _ListMetadata(Fields, frozen=True):
@@ -52,19 +78,42 @@ class _Event(msgspec.Struct):
     object: msgspec.Raw
 
 
-_EVENT, _OBJECT = msgspec.json.Decoder(_Event), msgspec.json.Decoder(Object)
+_PAGE, _EVENT = msgspec.json.Decoder(_Page), msgspec.json.Decoder(_Event)
 
 
-async def pages(api: Api, path: str, params: Mapping[str, str]) -> AsyncIterator[tuple[list[msgspec.Raw], str]]:
+async def _unwrap(decoder: "msgspec.json.Decoder[E]", data: bytes) -> E:
+    """Decodes a page or an event whatever its objects hold. Mending is slow, so the event loop does not wait for it."""
+    try:
+        return decoder.decode(data)
+    except (RecursionError, UnicodeError, msgspec.DecodeError):
+        return decoder.decode(await asyncio.to_thread(mended, data))
+
+
+async def pages(api: Api, path: str, params: Mapping[str, str]) -> AsyncGenerator[tuple[list[msgspec.Raw], str], None]:
     """A collection's undecoded objects, a page at a time, with the version of the whole."""
-    query = {**params, "limit": str(PAGE_SIZE)}
-    reply = asyncio.create_task(api.request("GET", path, params=query, timeout=120))
+    size = PAGE_SIZE
+
+    async def fetch(query: Mapping[str, str]) -> bytes:
+        nonlocal size
+        while True:
+            # A list from the API server's cache may come whole, whatever the limit.
+            max_bytes = MAX_PAGE_BYTES if size > 1 and "resourceVersion" not in query else None
+            try:
+                limited = {**query, "limit": str(size)}
+                data = await api.request("GET", path, params=limited, timeout=LIST_SECONDS, max_bytes=max_bytes)
+            except TooLarge:
+                size = max(1, size // 8)
+            else:
+                size = min(PAGE_SIZE, size * 2) if len(data) < MAX_PAGE_BYTES // 4 else size
+                return data
+
+    later = {key: value for key, value in params.items() if key != "resourceVersion"}
+    reply = asyncio.create_task(fetch(params))
     try:
         while True:
-            page = msgspec.json.decode(await reply, type=_Page)
+            page = await _unwrap(_PAGE, await reply)
             if token := page.metadata.next_page:  # the server prepares the next page while we take in this one
-                query = {key: value for key, value in query.items() if key != "resourceVersion"} | {"continue": token}
-                reply = asyncio.create_task(api.request("GET", path, params=query, timeout=120))
+                reply = asyncio.create_task(fetch(later | {"continue": token}))
                 await asyncio.sleep(0)
             yield page.items or [], page.metadata.resource_version
             if not token:
@@ -76,8 +125,8 @@ async def pages(api: Api, path: str, params: Mapping[str, str]) -> AsyncIterator
 class Watch(Generic[T]):
     """Tells its owner of each change, and keeps nothing but versions itself.
 
-    An object that is replaced under its name is dropped before its successor is put. One that cannot be decoded goes
-    to `malformed`, or is dropped if there is none.
+    An object that is replaced under its name is dropped before its successor is put. A pod that cannot be decoded is
+    put as a PartialPod. Any other such object goes to `malformed`, or is dropped if there is none.
     """
 
     def __init__(
@@ -92,15 +141,25 @@ class Watch(Generic[T]):
         on_status: Callable[[], None] = lambda: None,
         field_selector: str = "",
         from_cache: bool = False,
+        optional: bool = True,
+        timing: Timing = THRIFTY,
     ) -> None:
-        """`from_cache` spares etcd the first list, which matters when every node's agent starts at once."""
-        self._api, self._path, self._decoder = api, path, msgspec.json.Decoder(kind)
+        """`from_cache` spares etcd the first list, which matters when every node's agent starts at once.
+
+        An `optional` collection counts as empty, and not as `served`, once the API server confirms that it has no such
+        API. Any other 404 is a fault like the rest, after which the objects are kept.
+        """
+        self._api, self._path, self._kind = api, path, kind
+        self._optional, self._timing = optional, timing
         self._put, self._drop, self._malformed, self._on_status = put, drop, malformed, on_status
         self._params = {"fieldSelector": field_selector} if field_selector else {}
         self._first_list = {"resourceVersion": "0"} if from_cache else {}
         self._known: dict[str, tuple[str, str]] = {}  # UID and version, by key
         self._version = ""
         self._backoff = Backoff(0.2, 5)
+        self._turn_ends = 0.0
+        self._is_behind = False  # some events have arrived and are yet to be taken
+        self._catching_up: asyncio.TimerHandle | None = None
         self.name = plural_of(path)
         self.served = True  # False while its CRD is missing
         self.problem = f"{self.name} have not been listed yet"  # empty while the watch is current
@@ -110,37 +169,60 @@ class Watch(Generic[T]):
             try:
                 if not self._version:
                     await self.list()
+                earliest_end = time.monotonic() + 0.05  # a server that ends each watch at once must not make us spin
                 await self._follow()
-                await asyncio.sleep(0.05)  # a server that ends each watch at once must not make us spin
+                await asyncio.sleep(max(0, earliest_end - time.monotonic()))
             except (ApiError, msgspec.DecodeError) as error:
-                await asyncio.sleep(self._recover(error))
+                await asyncio.sleep(await self._recover(error))
 
     async def list(self) -> None:
         seen: set[str] = set()
         version = ""
-        async for items, version in pages(self._api, self._path, self._params | self._first_list):  # noqa: B007
-            seen.update(self._apply(raw).key for raw in items)
-        for key in self._known.keys() - seen:
-            self._forget(key)
+        async with aclosing(pages(self._api, self._path, self._params | self._first_list)) as listing:
+            async for items, version in listing:  # noqa: B007
+                for raw in items:
+                    seen.add(self._apply(raw).key)
+                    await self._give_way()
+        await self._forget_all(self._known.keys() - seen)
         self._version, self._first_list, self.served = version, {}, True
         self._set_problem("")
 
     async def _follow(self) -> None:
-        seconds = random.randint(240, 480)
+        seconds = random.randint(*self._timing.seconds)
         watch = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         params = self._params | watch | {"resourceVersion": self._version}
-        caught_up = None
+        stream = self._api.lines(self._path, params, seconds + self._timing.grace, self._timing.silence)
         try:
-            async with aclosing(self._api.lines(self._path, params, seconds + 30)) as batches:
+            async with aclosing(stream) as batches:
                 async for lines in batches:
-                    if self.problem and not caught_up:
-                        caught_up = asyncio.get_running_loop().call_later(CATCH_UP_SECONDS, self._set_problem, "")
-                    for event in map(_EVENT.decode, lines):
-                        self._take(event)
-                    await asyncio.sleep(0)  # buffered data never blocks, and a flood must not starve the other tasks
+                    if self.problem and not self._catching_up:
+                        self._catch_up_in(CATCH_UP_SECONDS)
+                    self._is_behind = True
+                    for line in lines:
+                        if line and not line.isspace():
+                            self._take(await _unwrap(_EVENT, line))
+                            await self._give_way()
+                    await asyncio.sleep(0)  # reading data that is already buffered would never give way
+                    self._is_behind = False
+            self._backoff.reset()
         finally:
-            if caught_up:
-                caught_up.cancel()
+            if self._catching_up:
+                self._catching_up.cancel()
+            self._catching_up, self._is_behind = None, False
+
+    def _catch_up_in(self, seconds: float) -> None:
+        def check() -> None:
+            if self._is_behind:
+                self._catch_up_in(TURN_SECONDS)
+            else:
+                self._set_problem("")
+
+        self._catching_up = asyncio.get_running_loop().call_later(seconds, check)
+
+    async def _give_way(self) -> None:
+        if time.monotonic() > self._turn_ends:
+            await asyncio.sleep(0)
+            self._turn_ends = time.monotonic() + TURN_SECONDS
 
     def _take(self, event: _Event) -> None:
         if event.type == "ERROR":
@@ -148,39 +230,50 @@ class Watch(Generic[T]):
         if event.type in ("ADDED", "MODIFIED"):
             metadata = self._apply(event.object)
         else:
-            metadata = _OBJECT.decode(event.object).metadata
+            metadata = decode_metadata(event.object)
             if event.type == "DELETED":
                 self._forget(metadata.key)
-        self._version = metadata.resource_version
+        self._version = metadata.resource_version or self._version
         self._backoff.reset()
 
-    def _recover(self, error: Exception) -> float:
+    async def _recover(self, error: Exception) -> float:
+        """Returns how long to wait."""
         status, retry_after = (error.status, error.retry_after) if isinstance(error, ApiError) else (None, 0)
-        if status in (None, HTTPStatus.GONE, HTTPStatus.NOT_FOUND, HTTPStatus.GATEWAY_TIMEOUT):
+        if status in (None, HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT) or isinstance(error, TooLarge):
             self._version = ""
-        if status == HTTPStatus.NOT_FOUND:
-            for key in list(self._known):
-                self._forget(key)
-            self.served = False
-            self._set_problem(f"the cluster does not serve {self.name}: apply the CRDs in manifests/crds")
-        elif status == HTTPStatus.GONE:
+        may_be_absent = status == HTTPStatus.NOT_FOUND and self._optional
+        if status == HTTPStatus.GONE:
             self._set_problem(f"listing {self.name} again: the watch's history has gone", logging.INFO)
+        elif may_be_absent and await self._is_absent():
+            await self._forget_all(set(self._known))
+            self._version, self.served = "", False
+            self._set_problem(f"the cluster does not serve {self.name}: apply the CRDs in manifests/crds")
         else:
             self._set_problem(f"cannot watch {self.name}: {error}")
         return max(retry_after, self._backoff.delay())
 
+    async def _is_absent(self) -> bool:
+        if not self.problem:  # the answer may be slow, and meanwhile we are not current
+            self._set_problem(f"cannot watch {self.name}: asking whether the cluster still serves them", logging.INFO)
+        return not self.served or await is_absent(self._api, self._path)
+
     def _apply(self, raw: msgspec.Raw) -> _Identity:
         try:
-            decoded = self._decoder.decode(raw)
+            decoded = decode_object(raw, self._kind)
         except msgspec.ValidationError as error:
-            metadata = _OBJECT.decode(raw).metadata
+            metadata = decode_metadata(raw)
             log.warning("cannot read %s %s: %s", self.name, metadata.key, error)
             if self._malformed is None:
                 self._forget(metadata.key)
             elif self._is_news(metadata):
-                self._malformed(metadata, str(error))
+                try:
+                    self._malformed(metadata, str(error))
+                except Exception:
+                    log.exception("skipping %s %s", self.name, metadata.key)
             return metadata
         if self._is_news(decoded.metadata):
+            if isinstance(decoded, PartialPod):
+                log.warning("read only part of the pod %s: %s", decoded.metadata.key, decoded.problem)
             try:
                 self._put(decoded)
             except Exception:
@@ -188,12 +281,20 @@ class Watch(Generic[T]):
         return decoded.metadata
 
     def _is_news(self, metadata: _Identity) -> bool:
+        if not metadata.name:
+            log.warning("skipping one of the %s, which has no name", self.name)
+            return False
         key, now = metadata.key, (metadata.uid, metadata.resource_version)
         before = self._known.get(key)
         if before and before[0] != metadata.uid:
             self._forget(key)
         self._known[key] = now
         return before != now
+
+    async def _forget_all(self, keys: set[str]) -> None:
+        for key in keys:
+            self._forget(key)
+            await self._give_way()
 
     def _forget(self, key: str) -> None:
         if self._known.pop(key, None):

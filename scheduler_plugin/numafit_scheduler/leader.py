@@ -14,7 +14,8 @@ from typing import Any
 import msgspec
 
 from numafit.errors import SetupError
-from numafit.kube.client import Api, ApiError, collection_path, object_path
+from numafit.kube.client import Api, ApiError, UnknownPath, collection_path, object_path
+from numafit.kube.salvage import decode_object
 from numafit.options import duration
 from numafit_scheduler.config import LeaderElection
 
@@ -91,11 +92,16 @@ class Elector:
 
     async def _read(self) -> dict[str, Any] | None:
         try:
-            return msgspec.json.decode(await self._request("GET", self._path), type=dict[str, Any])
+            lease = decode_object(await self._request("GET", self._path), dict[str, Any])
         except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
+            if error.status == HTTPStatus.NOT_FOUND and not isinstance(error, UnknownPath):
                 return None
             raise
+        except msgspec.DecodeError:
+            lease = {}
+        if lease.get("kind") != "Lease":  # a proxy's own page must not pass for a lease that nobody holds
+            raise ApiError(HTTPStatus.BAD_GATEWAY, "the answer is not a Lease")
+        return lease
 
     async def _write(self, lease: dict[str, Any] | None, spec: dict[str, Any], seconds: float) -> None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

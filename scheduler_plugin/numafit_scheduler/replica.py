@@ -10,7 +10,7 @@ from typing import Any
 from numafit.endpoints import serve_endpoints
 from numafit.errors import SetupError
 from numafit.kube.client import Api
-from numafit.kube.watch import Watch
+from numafit.kube.watch import PROMPT, Watch
 from numafit.service import run_together
 from numafit_scheduler.config import Config
 from numafit_scheduler.leader import Elector
@@ -37,7 +37,17 @@ class Replica:
         planner = Planner(cluster, config.profiles)
         self._scheduler = Scheduler(planner, writer, config, options.pod_max_in_unschedulable_pods_duration)
         self._watches: list[Watch[Any]] = [
-            Watch(api, feed.path, feed.kind, feed.put, feed.drop, malformed=feed.malformed, on_status=self._take_stock)
+            Watch(
+                api,
+                feed.path,
+                feed.kind,
+                feed.put,
+                feed.drop,
+                malformed=feed.malformed,
+                on_status=self._take_stock,
+                optional=feed.optional,
+                timing=PROMPT,
+            )
             for feed in cluster.feeds()
         ]
         self._synced = asyncio.Event()

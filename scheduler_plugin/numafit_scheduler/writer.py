@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from http import HTTPStatus
 
-from numafit.kube.client import JSON, Api, ApiError
+from numafit.kube.client import JSON, Api, ApiError, UnknownPath
 
 LEASE_POLL_SECONDS = 0.05
 
@@ -31,6 +31,8 @@ class Writer:
                 await asyncio.sleep(LEASE_POLL_SECONDS)
             try:
                 return await self._api.request(method, path, body, content_type=content_type)
+            except UnknownPath as error:  # our callers would take a 404 to mean that the object has been deleted
+                raise ApiError(HTTPStatus.BAD_GATEWAY, str(error)) from None
             except ApiError as error:
                 if error.status != HTTPStatus.TOO_MANY_REQUESTS:
                     raise

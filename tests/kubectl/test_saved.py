@@ -107,6 +107,14 @@ def test_what_a_dump_lacks_is_said_and_one_bad_object_stops_nothing(world, plugi
     assert "podgroups" in done.json["warnings"][0]
 
 
+def test_a_running_pod_with_a_field_that_cannot_be_read_still_takes_its_room(world):
+    world.node("n1", report=False)
+    world.add(guaranteed("odd", 30, node="n1", tolerations=[{"key": 7}]))
+    done = world.simulate(guaranteed("p", 4, memory=None), guaranteed("q", 2, memory=None))
+    assert (done.json["fit"], done.json["pods"]) == (1, 2)
+    assert "the field spec.tolerations[0].key cannot be read" in done.err
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 REFUSED = {
     "no objects": b"# nothing\n",

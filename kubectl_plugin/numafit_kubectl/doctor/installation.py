@@ -8,7 +8,9 @@ from msgspec import Struct
 
 from numafit.kube.client import Api, ApiError, collection_path
 from numafit.kube.objects import NODES_PATH, PODS_PATH, Fields, LabelSelector, Object, Pod
+from numafit.kube.salvage import decode_object
 from numafit.kube.watch import pages
+from numafit_kubectl.doctor.flow_schemas import FLOW_SCHEMAS_PATH, FlowSchema
 from numafit_kubectl.live import why_unlisted
 
 AGENT, SCHEDULER = "numafit-agent", "numafit-scheduler"
@@ -78,6 +80,7 @@ class Installation:
         self.agents: list[Program] = []
         self.schedulers: list[Program] = []
         self.other_exporters: list[Program] = []
+        self.flow_schemas: list[FlowSchema] = []
         self.kubelet_versions: dict[str, str] = {}
 
     async def look(self) -> None:
@@ -88,6 +91,8 @@ class Installation:
                 self.other_exporters.append(await self._program(workload))
         deployments = await self._list(DEPLOYMENTS_PATH, _Workload)
         self.schedulers = [await self._program(workload) for workload in deployments if workload.runs(SCHEDULER)]
+        if self.schedulers:
+            self.flow_schemas = await self._list(FLOW_SCHEMAS_PATH, FlowSchema)
         nodes = await self._list(NODES_PATH, _Node)
         self.kubelet_versions = {node.metadata.name: node.status.node_info.kubelet_version for node in nodes}
 
@@ -113,7 +118,7 @@ class Installation:
     ) -> list[T]:
         try:
             listing = pages(self._api, collection_path(path, namespace), params or {})
-            return [msgspec.json.decode(raw, type=kind) async for items, _ in listing for raw in items]
+            return [decode_object(raw, kind) async for items, _ in listing for raw in items]
         except (ApiError, msgspec.DecodeError) as error:
-            self.gaps[path] = why_unlisted(path, error)
+            self.gaps[path] = await why_unlisted(self._api, path, error)
             return []

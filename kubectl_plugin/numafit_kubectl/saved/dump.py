@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from numafit.kube.client import plural_of
-from numafit.kube.objects import Object
+from numafit.kube.salvage import PartialPod, decode_metadata, decode_object
 from numafit_kubectl.saved.files import MAX_DUMP_MIB, Saved, read_objects
 from numafit_kubectl.snapshot import Snapshot
 from numafit_scheduler.state.index import Feed
@@ -31,8 +31,11 @@ def load_dump(snapshot: Snapshot, files: Sequence[str]) -> None:
 def _put(feed: Feed, saved: Saved) -> None:
     """As in the scheduler, one bad object does not stop the rest."""
     try:
-        feed.put(msgspec.json.decode(saved.json, type=feed.kind))
+        decoded = decode_object(saved.json, feed.kind)
+        if isinstance(decoded, PartialPod):
+            log.warning("cannot read %s whole: %s", saved, decoded.problem)
+        feed.put(decoded)
     except (msgspec.ValidationError, ValueError) as error:
         log.warning("cannot read %s: %s", saved, error)
         if feed.malformed:
-            feed.malformed(saved.decode(Object).metadata, str(error))
+            feed.malformed(decode_metadata(saved.json), str(error))

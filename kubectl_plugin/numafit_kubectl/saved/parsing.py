@@ -11,6 +11,7 @@ import numpy as np
 import yaml
 
 from numafit.documents import MAX_DEPTH, MAX_VALUES, check_key, checked_events, naming_slips
+from numafit.kube.mending import without_field_sets
 
 MAX_LENIENT = 1 << 22  # a larger text that starts as JSON was written by a program, and is not tried again as YAML
 
@@ -49,17 +50,16 @@ def _skip_space(text: str, position: int) -> int:
 
 
 def _json_documents(text: str, position: int) -> list[Any]:
+    if _json_depth(text) > MAX_DEPTH:  # whoever may create an object can nest its managedFields, which we do not need
+        text = without_field_sets(text.encode()).decode()
+        if _json_depth(text) > MAX_DEPTH:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
     documents, decoder = [], json.JSONDecoder(object_hook=_finished, parse_float=lambda t: _whole(float(t)))
-    try:
-        while position < len(text):
-            document, end = decoder.raw_decode(text, position)
-            documents.append(document)
-            position = _skip_space(text, end)
-        if _json_depth(text) <= MAX_DEPTH:
-            return documents
-    except RecursionError:
-        pass
-    raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    while position < len(text):
+        document, end = decoder.raw_decode(text, position)
+        documents.append(document)
+        position = _skip_space(text, end)
+    return documents
 
 
 def _json_depth(text: str) -> int:

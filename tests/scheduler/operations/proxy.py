@@ -32,6 +32,7 @@ class Fault:
     status: int  # 0 hangs up without an answer
     takes_effect: bool = False
     retry_after: int = 0
+    body: bytes = b""  # in place of a Status
 
 
 class Proxy(ThreadingHTTPServer):
@@ -53,7 +54,7 @@ class Proxy(ThreadingHTTPServer):
         self.server_close()
 
     def reset(self):
-        self.fault, self.requests = lambda request: None, []
+        self.fault, self.requests, self.silenced = lambda request: None, [], set()
 
     def kubeconfig(self, direct):
         """A copy of a kubeconfig that leads here."""
@@ -71,6 +72,10 @@ class Proxy(ThreadingHTTPServer):
             if of in path:
                 with contextlib.suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
+
+    def silence_watches(self, of=""):
+        """Those that are open stay open, and pass on nothing more."""
+        self.silenced |= {connection for connection, path in list(self.watches.items()) if of in path}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -101,7 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not fault.status:
             raise ConnectionAbortedError
         status = {"kind": "Status", "code": fault.status, "message": "the proxy says no"}
-        return self.answer(fault.status, json.dumps(status).encode(), fault.retry_after)
+        return self.answer(fault.status, fault.body or json.dumps(status).encode(), fault.retry_after)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 
@@ -119,5 +124,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         while chunk := response.read1():
+            self.pass_on(chunk)
+        self.pass_on(b"")
+
+    def pass_on(self, chunk):
+        if self.connection not in self.server.silenced:
             self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
-        self.wfile.write(b"0\r\n\r\n")

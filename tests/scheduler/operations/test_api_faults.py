@@ -1,12 +1,18 @@
 """One scheduler, and an API server that times out, throttles, forgets and restarts."""
 
+import asyncio
 import itertools
 import json
 import threading
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from numafit.kube import watch
+from numafit.kube.client import Api
+from numafit.kube.objects import Object
 from testbed import wait_for
+from tests.numafit.kube.deep import create_deep_pod
 from tests.scheduler.gangs.stage import Stage, start_behind
 from tests.scheduler.operations.proxy import Fault, Proxy
 from tests.scheduler.rig import guaranteed
@@ -138,6 +144,82 @@ def test_nothing_is_planned_on_old_news_while_a_watch_without_history_lists_agai
     assert proxy.binds("waiting") == []
 
 
+@pytest.mark.parametrize("kind", ["pods", "nodes", "noderesourcetopologies", "podgroups"])
+def test_a_passing_404_keeps_what_is_known_and_pauses_planning(stage, proxy, scheduler, kind):
+    stage.add_node(cpus=(8, 0))
+    stage.admit(*stage.add_gang("holder", [6]))
+    proxy.fault = lambda request: Fault(404) if f"/{kind}?" in request.path else None
+    proxy.cut_watches(f"/{kind}?")
+    wait_for(lambda: sum(f"/{kind}?" in each.path for each in proxy.requests) > 1, "a second try")
+    status, cause = scheduler.get("/readyz")
+    assert (status, cause.startswith(f"cannot watch {kind}")) == (503, True)
+    assert scheduler.metric("numafit_scheduler_nodes", report="trusted") == 1
+    stage.create(guaranteed("second", 6))
+
+    proxy.fault = lambda request: None
+
+    stage.wait_held("second", "Unschedulable")
+    assert (proxy.binds("second"), lists_of(kind, proxy)) == ([], [])
+
+
+def test_a_404_from_a_proxy_does_not_pass_for_the_deletion_of_a_pod_that_is_being_bound(stage, proxy, scheduler):
+    stage.add_node(cpus=(8, 0))
+    errors = scheduler.metric("scheduler_schedule_attempts_total", result="error")
+    proxy.fault = lambda request: Fault(404) if "/pods/routed" in request.path else None
+    stage.create(guaranteed("routed", 8))
+    wait_for(lambda: len(proxy.binds()) > 1, "the bind to be sent again")
+
+    proxy.fault = lambda request: None
+
+    stage.wait_bound("routed")
+    assert scheduler.metric("scheduler_schedule_attempts_total", result="error") == errors
+
+
+@pytest.mark.parametrize("timing", [((1, 1), 0.5, 60), ((600, 600), 60, 0.5)], ids=["no end", "no bookmark"])
+def test_a_watch_that_goes_silent_is_opened_again_and_misses_nothing(stage, proxy, timing):
+    async def follow():
+        async with Api(proxy.kubeconfig(stage.cluster.kubeconfig), "test") as api:
+            heard = asyncio.Queue()
+            path = "/api/v1/namespaces/default/configmaps"
+            maps = watch.Watch(api, path, Object, heard.put_nowait, lambda _: None, timing=watch.Timing(*timing))
+            running = asyncio.create_task(maps.run())
+            await asyncio.to_thread(wait_for, lambda: "configmaps" in str(list(proxy.watches.values())), "the watch")
+            proxy.silence_watches("configmaps")
+            stage.api.request("POST", path, {"metadata": {"name": "meanwhile"}})
+            assert (await asyncio.wait_for(heard.get(), 60)).metadata.name == "meanwhile"
+            running.cancel()
+            stage.api.request("DELETE", f"{path}/meanwhile")
+
+    asyncio.run(follow())
+    proxy.cut_watches("configmaps")
+    assert len(lists_of("configmaps", proxy)) == 1
+
+
+def test_the_scheduler_would_give_a_silent_watch_up_within_45_seconds(proxy, scheduler):
+    proxy.reset()
+    proxy.cut_watches("/nodes")
+
+    [request, *_] = wait_for(lambda: [each for each in proxy.requests if is_watch_of("nodes", each)], "the watch")
+
+    assert int(parse_qs(urlsplit(request.path).query)["timeoutSeconds"][0]) <= 30 <= 45 - watch.PROMPT.grace
+
+
+@pytest.mark.parametrize("seen_in", ["an event", "a list"])
+def test_a_pod_that_is_nested_as_deep_as_the_api_server_allows_counts_on_its_node(stage, proxy, seen_in):
+    node = stage.add_node(cpus=(8, 0))
+    if seen_in == "a list":
+        proxy.silence_watches("/pods")
+        proxy.fault = once(Fault(410), lambda request: is_watch_of("pods", request))
+
+    create_deep_pod(stage.cluster, guaranteed("deep", "7500m", nodeName=node))
+    proxy.cut_watches("/pods" if seen_in == "a list" else "nothing")
+    try:
+        stage.create(guaranteed("second", 4))
+        assert "cpu" in stage.wait_held("second", "Unschedulable").lower()
+    finally:
+        stage.cluster.kubectl("delete", "pod", "deep", "--force")
+
+
 def test_the_metrics_follow_a_pod_from_the_queue_to_its_bind(stage, scheduler):
     names = ["scheduler_pod_scheduling_sli_duration_seconds_count", "scheduler_pod_scheduling_attempts_count"]
     before = [scheduler.metric(name) for name in names]
@@ -192,3 +274,8 @@ def test_crds_that_arrive_late_and_a_restart_of_the_api_server_need_no_new_sched
 
         stage.wait_bound(*stage.add_gang("after", [8, 4]))
         assert scheduler.process.poll() is None
+
+        cluster.kubectl("delete", "crd", "podgroups.scheduling.x-k8s.io")
+        wait_for(lambda: scheduler.log.count("does not serve podgroups") == 2, "the CRD to be missed")
+        stage.create(guaranteed("last", cpu=None, memory=None))
+        stage.wait_bound("last")

@@ -108,3 +108,18 @@ def test_a_leader_that_cannot_renew_starts_no_bind_and_ends_when_the_lease_has_p
     assert leader.process.wait(60) == 1
     assert "lost the lease numafit/numafit-scheduler" in leader.log
     assert leader.proxy.binds() == []
+
+
+def test_a_leader_outlasts_a_proxy_that_answers_in_place_of_the_api_server(start_pair):
+    leader, _ = start_pair(lease="1h", renew="30m")
+    faults = [Fault(404), Fault(404, body=b"404 page not found"), Fault(200, body=b"<html>"), Fault(200, body=b"{}")]
+    leader.proxy.reset()
+
+    leader.proxy.fault = lambda request: faults.pop() if faults and request.path == LEASE else None
+
+    def has_renewed():
+        assert leader.process.poll() is None, leader.log
+        return not faults and [each.method for each in leader.proxy.requests if each.path == LEASE][-1] == "PUT"
+
+    wait_for(has_renewed, "a renewal")
+    assert leads(leader)
