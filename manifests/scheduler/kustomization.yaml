@@ -8,6 +8,7 @@ labels:
       app.kubernetes.io/component: scheduler
 resources:
   - rbac.yaml
+  - flow-schemas.yaml
   - deployment.yaml
   - disruption-budget.yaml
 components:

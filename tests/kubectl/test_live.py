@@ -1,15 +1,18 @@
 """All four commands against a real API server with paper nodes."""
 
+import asyncio
 import json
 import signal
 import subprocess
 from functools import partial
+from pathlib import Path
 
 import msgspec
 import pytest
 import yaml
 from msgspec.structs import replace
 
+from numafit.kube.client import Api
 from numafit.kube.objects import NODES_PATH, Pod
 from numafit.nrt import NRT_PATH
 from numafit.policy import Policy
@@ -25,6 +28,8 @@ from testbed.programs import command
 from testbed.waiting import wait_for
 from tests.kubectl.world import landings, workload
 from tests.numafit import scenarios
+from tests.numafit.kube.deep import create_deep_pod
+from tests.scheduler.operations.proxy import Fault, Proxy
 from tests.scheduler.rig import decoded, guaranteed
 
 DUMPED = "nodes,noderesourcetopologies,pods,podgroups"
@@ -119,6 +124,45 @@ def test_a_user_who_may_list_little_is_told_what_is_missing(site, world):
     assert site.run("zones", kubeconfig=nobody) == (2, "", "error: you may not list nodes\n")
 
 
+def test_the_api_server_takes_us_for_the_user_that_the_kubeconfig_impersonates(site, world):
+    site.node("n1")
+    config = yaml.safe_load(site.cluster.kubeconfig.read_text())
+    user = {"as": "alice", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": {"example.com/a b%": ["x", "y"]}}
+    config["users"][0]["user"] |= user
+    path, review = world.save("kubeconfig", config), "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+
+    async def who_am_i():
+        async with Api(Path(path), "test") as api:
+            return json.loads(await api.request("POST", review, {}))["status"]["userInfo"]
+
+    assert site.run("zones", kubeconfig=path) == (2, "", "error: you may not list nodes\n")
+    kubectl = site.cluster.kubectl("auth", "whoami", "-o", "json", f"--kubeconfig={path}")
+    assert asyncio.run(who_am_i()) == json.loads(kubectl)["status"]["userInfo"]
+    assert json.loads(kubectl)["status"]["userInfo"]["extra"] == user["as-user-extra"]
+
+
+@pytest.mark.parametrize("kind", ["pods", "noderesourcetopologies"])
+def test_a_404_from_a_proxy_is_an_error_and_not_an_empty_collection(site, kind):
+    site.node("n1")
+    with Proxy(site.cluster) as proxy:
+        proxy.fault = lambda request: Fault(404) if f"/{kind}?" in request.path else None
+        done = site.run("zones", kubeconfig=proxy.kubeconfig(site.cluster.kubeconfig))
+    assert done == (2, "", f"error: cannot list {kind}: the proxy says no (HTTP 404)\n")
+
+
+def test_a_pod_that_is_nested_very_deep_counts_in_the_cluster_and_in_its_dump(site, world, plugin):
+    site.node("n1", machine((8, 8)))
+    create_deep_pod(site.cluster, guaranteed("deep", 6, nodeName="n1"))
+    try:
+        paths = (NODES_PATH, NRT_PATH, "/api/v1/pods")
+        dump = world.save("dump.json", "".join(site.cluster.kubectl("get", "--raw", p) for p in paths).encode())
+        live = site.run("zones")
+    finally:
+        site.cluster.kubectl("delete", "pod", "deep", "--force")
+    assert ("2/8" in live.out, live.err) == (True, "")
+    assert plugin("zones", "--dump", dump).out == live.out
+
+
 def test_watch_prints_each_change_until_it_is_interrupted(site):
     site.node("n1")
     words = [command("kubectl-numafit"), "zones", "-w", "-o", "json", "--kubeconfig", site.cluster.kubeconfig]
@@ -206,6 +250,14 @@ def test_the_doctor_passes_the_shipped_installation(site):
     done = site.run("doctor")
     assert (done.status, done.out.splitlines()[-1]) == (0, "0 errors, 0 warnings."), done.out
     assert "skipped" not in done.out
+
+
+def test_the_doctor_notices_that_no_flow_schema_covers_the_lease(site):
+    site.cluster.kubectl("delete", "flowschema", "numafit-scheduler-leader-election")
+    try:
+        assert nodes_with(site.findings(), "renews its Lease at the priority level workload-low") == []
+    finally:
+        site.cluster.kubectl("apply", "-k", CRDS.parent / "scheduler")
 
 
 def test_the_doctor_finds_what_is_wrong_with_each_node(site):

@@ -1,8 +1,11 @@
 """Installing and uninstalling, against a real API server."""
 
+import contextlib
 import json
 import shutil
+import ssl
 import tomllib
+from http.client import HTTPSConnection
 
 import pytest
 
@@ -90,6 +93,30 @@ def test_a_program_installs_alone_and_survives_the_others_removal(prepared, rend
     assert not [name for name in remaining if f"numafit-{removed}" in name]
     assert prepared.api.get("/api/v1/namespaces/numafit")["status"]["phase"] == "Active"
     prepared.kubectl("delete", "-k", manifests / kept, "--wait=false")
+
+
+def test_the_api_server_queues_the_schedulers_lease_and_watches_apart_from_its_binds(prepared, manifests):
+    prepared.kubectl("apply", "-k", manifests / "scheduler")
+    levels = prepared.api.get("/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations")["items"]
+    names = {level["metadata"]["uid"]: level["metadata"]["name"] for level in levels}
+    token = prepared.kubectl("create", "token", "numafit-scheduler", "--namespace=numafit").strip()
+    tls = ssl.create_default_context(cafile=prepared.certificate)
+
+    def level_of(method, path):
+        with contextlib.closing(HTTPSConnection("127.0.0.1", prepared.port, context=tls)) as connection:
+            connection.request(method, path, headers={"Authorization": f"Bearer {token}"})
+            return names[connection.getresponse().getheader("X-Kubernetes-PF-PriorityLevel-UID")]
+
+    leases = "/apis/coordination.k8s.io/v1/namespaces/numafit/leases"
+    expected = {
+        ("GET", f"{leases}/numafit-scheduler"): "leader-election",
+        ("PUT", f"{leases}/numafit-scheduler"): "leader-election",
+        ("POST", leases): "leader-election",
+        ("GET", "/api/v1/pods?watch=true"): "workload-high",
+        ("POST", "/api/v1/namespaces/default/pods/p/binding"): "workload-low",
+    }
+    wait_for(lambda: {request: level_of(*request) for request in expected} == expected, "these priority levels", 20)
+    prepared.kubectl("delete", "-k", manifests / "scheduler", "--wait=false")
 
 
 def test_no_install_owns_a_crd(install):

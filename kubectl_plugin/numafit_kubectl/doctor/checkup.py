@@ -13,6 +13,7 @@ from numafit.nrt import NRT_PATH
 from numafit_kubectl.causes import NODES_NAMED
 from numafit_kubectl.doctor import nodes
 from numafit_kubectl.doctor.finding import Finding, Level, by_problem
+from numafit_kubectl.doctor.flow_schemas import FLOW_SCHEMAS_PATH, lease_priority_level
 from numafit_kubectl.doctor.installation import AGENT, DAEMON_SETS_PATH, DEPLOYMENTS_PATH, SCHEDULER, Installation
 from numafit_kubectl.doctor.permissions import AS_ADMIN, agent_needs, check_account, scheduler_needs
 from numafit_kubectl.live import NOT_SERVED, Live
@@ -22,6 +23,7 @@ from numafit_scheduler.ledger.ledger import OVERDUE_SECONDS
 from numafit_scheduler.state.node import NodeInfo
 
 _STYLES = {Level.OK: GOOD, Level.SKIPPED: QUIET, Level.WARNING: POOR, Level.ERROR: BAD}
+_SHARED_LEVELS = ("workload-low", "global-default", "catch-all")  # where requests land that no FlowSchema singles out
 
 
 class Check(Result, frozen=True):
@@ -120,6 +122,14 @@ def _scheduler(snapshot: Snapshot, installation: Installation) -> Iterator[Findi
             if flag in (word.partition("=")[0] for word in each.flags) and not snapshot.is_configured:
                 fix = f"Give this plugin the same {flag}, or its answers may differ from the scheduler's."
                 yield Finding(Level.WARNING, f"{name} has a {flag}", fix)
+        level = lease_priority_level(installation.flow_schemas, each.namespace, each.account)
+        if installation.flow_schemas and level in _SHARED_LEVELS:
+            problem = (
+                f"{name} renews its Lease at the priority level {level}, so a busy API server can cost it the lead"
+            )
+            fix = "Apply manifests/scheduler/flow-schemas.yaml, with its service account and namespace."
+            yield Finding(Level.WARNING, problem, fix)
+    yield from _skipped(installation.gaps, FLOW_SCHEMAS_PATH)
 
 
 def _refusals(snapshot: Snapshot) -> Iterator[tuple[str, Finding]]:
