@@ -50,7 +50,7 @@ def _hidden(demand: Demand) -> Counter[str]:
     for request in demand.containers:
         if request.role is Role.INIT:
             hidden.update({CPU: request.cpus, **dict(request.memory)})
-            devices |= Counter(dict(request.devices))
-        else:
-            devices -= Counter(dict(request.devices))
+        for resource, count in request.devices:  # Counter's own operators would go through every resource each time
+            left = devices[resource]
+            devices[resource] = max(left, count) if request.role is Role.INIT else max(0, left - count)
     return hidden + devices

@@ -6,12 +6,14 @@ happen to come first in this order.
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from itertools import chain, product
+from itertools import product
 
 from msgspec import Struct
 
+from numafit.admission.budget import Budget
 from numafit.admission.even_split import even_split
-from numafit.bits import lowest, union
+from numafit.admission.hang import Hang, hangs
+from numafit.bits import ids_of, lowest, union
 from numafit.policy import Option
 from numafit.zones import CpuLayout
 
@@ -25,22 +27,37 @@ class _Habits(Struct, frozen=True):
     overreaches: bool
 
 
+def pick(
+    layout: CpuLayout, options: frozenset[str], candidates: int, need: int, budget: Budget | None = None
+) -> tuple[int, ...]:
+    """`need` CPUs, for which there must be enough candidates. Where kubelets differ, each one's pick.
+
+    Raises Hang if the kubelet would never finish.
+    """
+    picks, steps = _pick(layout, options, candidates, need)
+    (budget or Budget()).spend(steps)
+    return picks
+
+
 @lru_cache(4096)
-def pick(layout: CpuLayout, options: frozenset[str], candidates: int, need: int) -> tuple[int, ...]:
-    """`need` CPUs, for which there must be enough candidates. Where kubelets differ, each one's pick."""
+def _pick(layout: CpuLayout, options: frozenset[str], candidates: int, need: int) -> tuple[tuple[int, ...], int]:
+    budget, steps = Budget(), _units(layout).steps
     quotas = [(candidates, need)]
     if Option.ACROSS_ZONES in options:
         step = layout.threads_per_core if Option.FULL_CORES in options else 1
         if need and need % step == 0:
-            quotas = _quotas(layout, candidates, need, step) or quotas
+            budget.spend(steps)
+            quotas = _quotas(layout, candidates, need, step, budget) or quotas
     picks = []
     for habits in _habits(Option.ALIGN_BY_CACHE in options, layout.is_uneven):
         picked = 0
         for zone, count in quotas:
-            picked |= _packed(layout, options, habits, candidates & zone & ~picked, count)
+            cpus = candidates & zone & ~picked
+            budget.spend(steps + cpus.bit_count() * (1 + cpus.bit_length() // 2048) // 4)
+            picked |= _packed(layout, options, habits, cpus, count, budget)
         if picked not in picks:
             picks.append(picked)
-    return tuple(picks)
+    return tuple(picks), budget.spent
 
 
 @cache
@@ -58,6 +75,7 @@ class _Units(Struct, frozen=True):
     inner: tuple[int, ...]
     smallest: int  # the size of the smallest of those
     cores: dict[int, list[int]]  # by inner unit
+    steps: int  # what it costs to put the units in order, and to go through the cores of one
 
 
 @lru_cache(1024)
@@ -65,22 +83,36 @@ def _units(layout: CpuLayout) -> _Units:
     zones = tuple(filter(None, layout.zones))
     zones_are_outer = len(layout.sockets) >= len(zones)
     outer, inner = (zones, layout.sockets) if zones_are_outer else (layout.sockets, zones)
-    cores = {unit: [core for core in layout.cores if core & unit] for unit in inner}
+    cores = dict(zip(inner, _cores_in(layout, inner), strict=True))
     smallest = min(map(int.bit_count, outer + inner), default=0)
-    return _Units(zones_are_outer, outer, inner, smallest, cores)
+    pairs = len(outer) * (1 if inner == outer else len(inner))
+    operations = pairs + max(map(len, cores.values()), default=0)
+    steps = 10 + operations * (1 + union(zones).bit_length() // 2048) // 4
+    return _Units(zones_are_outer, outer, inner, smallest, cores, steps)
+
+
+def _cores_in(layout: CpuLayout, units: Sequence[int]) -> list[list[int]]:
+    """For each unit, the cores that have a CPU in it, in their order."""
+    places = _places(layout.cores)
+    return [[layout.cores[place] for place in sorted({places[cpu] for cpu in ids_of(unit)})] for unit in units]
+
+
+def _places(units: Sequence[int]) -> dict[int, int]:
+    """For each CPU, the position of the unit that has it."""
+    return {cpu: place for place, unit in enumerate(units) for cpu in ids_of(unit)}
 
 
 @lru_cache(1024)
 def _caches(layout: CpuLayout) -> tuple[int, ...]:
     """A core whose L3 seems to cover its whole zone is filed under the id of its socket instead."""
     groups: dict[int, int] = {}
-    for zone in layout.zones:
-        cores = [core for core in layout.cores if core & zone]
+    caches, sockets = _places(layout.caches), _places(layout.sockets)
+    sizes = [cpus.bit_count() for cpus in layout.caches]
+    for cores in _cores_in(layout, layout.zones):
         for core in cores:
-            whole_zone = len(cores) * core.bit_count()
-            seen = (id_ for id_, cpus in enumerate(layout.caches) if cpus & core and cpus.bit_count() != whole_zone)
-            sockets = (id_ for id_, cpus in enumerate(layout.sockets) if cpus & core)
-            id_ = next(chain(seen, sockets), 0)
+            cpus, whole_zone = list(ids_of(core)), len(cores) * core.bit_count()
+            seen = [caches[cpu] for cpu in cpus if cpu in caches and sizes[caches[cpu]] != whole_zone]
+            id_ = min(seen or [sockets[cpu] for cpu in cpus])
             groups[id_] = groups.get(id_, 0) | core
     return tuple(groups[id_] for id_ in sorted(groups))
 
@@ -149,14 +181,19 @@ class _Picker:
         for unit in self.inner():
             self.take_by_mean(self.units.cores[unit], self.layout.threads_per_core)
 
-    def take_by_cache(self, before_1_34: bool) -> None:
+    def take_by_cache(self, before_1_34: bool, budget: Budget) -> None:
         """Whole L3 groups, then the first group whose lowest cores make up exactly what is missing."""
         installed = _caches(self.layout)
-        caches = self.nested(self.zones(), installed)
+        zones, width = self.zones(), 1 + self.left.bit_length() // 2048
+        budget.spend(len(zones) * len(installed) * width // 8)
+        caches = self.nested(zones, installed)
         if self.need >= union(self.layout.zones).bit_count() // len(installed):
             self.take_whole(caches)
         threads = self.layout.threads_per_core
         for group in caches:
+            if not self.need:
+                return
+            budget.spend(2 + len(self.layout.cores) * width // 16)
             cores = [core for core in self.layout.cores if core & group & self.left]
             cpus = union(cores[: self.need // threads if before_1_34 else -(-self.need // threads)]) & self.left
             if self.need % 2 and threads > 1 and cpus.bit_count() > self.need:
@@ -165,14 +202,16 @@ class _Picker:
                 self.take(cpus)
 
 
-def _packed(layout: CpuLayout, options: frozenset[str], habits: _Habits, candidates: int, need: int) -> int:
+def _packed(
+    layout: CpuLayout, options: frozenset[str], habits: _Habits, candidates: int, need: int, budget: Budget
+) -> int:
     picker = _Picker(layout, candidates, need, habits.overreaches)
     if need >= picker.units.smallest:
         steps = (picker.take_whole_zones, picker.take_whole_sockets)
         for step in steps if picker.units.zones_are_outer else reversed(steps):
             step()
     if Option.ALIGN_BY_CACHE in options:
-        picker.take_by_cache(habits.before_1_34)
+        picker.take_by_cache(habits.before_1_34, budget)
     if Option.ACROSS_CORES in options:
         picker.take_threads(picker.sockets())
     else:
@@ -182,10 +221,13 @@ def _packed(layout: CpuLayout, options: frozenset[str], habits: _Habits, candida
     return picker.picked
 
 
-def _quotas(layout: CpuLayout, candidates: int, need: int, step: int) -> list[tuple[int, int]]:
+def _quotas(layout: CpuLayout, candidates: int, need: int, step: int, budget: Budget) -> list[tuple[int, int]]:
     """Each zone's CPUs and how many to take from them, in the order of taking."""
     zones = _Picker(layout, candidates, need).zones()
     steps_per_zone = -(-union(layout.zones).bit_count() // (step * sum(map(bool, layout.zones))))
     room = [(zone & candidates).bit_count() for zone in zones]
     fewest = -(-need // (step * steps_per_zone))
-    return [(zones[index], count) for index, count in even_split(room, need, step, fewest)]
+    quotas = even_split(room, need, step, fewest, budget)
+    if quotas and hangs(room, need, step, len(dict(quotas)), budget):
+        raise Hang
+    return [(zones[index], count) for index, count in quotas]

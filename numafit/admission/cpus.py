@@ -5,7 +5,9 @@ from itertools import combinations
 
 from msgspec import Struct
 
+from numafit.admission.budget import Budget
 from numafit.admission.cpu_order import pick
+from numafit.admission.hang import FAULT, Hang
 from numafit.admission.hints import Hint, Leniency, Offer
 from numafit.admission.masks import Need, members, narrowest
 from numafit.admission.verdict import Reason, Refused, Stop, Undecided
@@ -23,7 +25,7 @@ class CpuBook(Struct, frozen=True, gc=False):
     reusable: int = 0  # held by the pod's plain init containers, and not yet passed on
     held: int = 0
 
-    def offers(self, machine: Machine, request: Request) -> list[Offer]:
+    def offers(self, machine: Machine, request: Request, budget: Budget | None = None) -> list[Offer]:
         if not (request.cpus and machine.policy.static_cpus):
             return []
         layout, need = machine.cpus, request.cpus
@@ -42,12 +44,29 @@ class CpuBook(Struct, frozen=True, gc=False):
             counts = [(zone & candidates).bit_count() for zone in layout.zones]
             return [(counts, need), members(tied_to, len(counts))] if tied_to else [(counts, need)]
 
-        by_socket = _fewest_sockets(layout, width) if Option.ALIGN_BY_SOCKET in machine.policy.enabled else None
-        return [Offer(CPU, need, width, accepts, needs, room, tied_to, by_socket)]
+        steps, by_socket = 1 + len(layout.zones) * (1 + candidates.bit_length() // 2048) // 12, None
+        if Option.ALIGN_BY_SOCKET in machine.policy.enabled:
+            (budget or Budget()).spend(len(layout.sockets) * steps)
+            steps, by_socket = steps + len(layout.sockets) // 8, _fewest_sockets(layout, width)
+        return [Offer(CPU, need, width, accepts, needs, room, tied_to, by_socket, steps, with_cpus)]
 
-    def allocate(self, machine: Machine, request: Request, hint: Hint) -> list["CpuBook"]:
+    def allocate(self, machine: Machine, request: Request, hint: Hint, budget: Budget | None = None) -> list["CpuBook"]:
         if not (request.cpus and machine.policy.static_cpus):
             return [self]
+        try:
+            picks = self._picks(machine, request, hint, budget or Budget())
+        except Hang:
+            free = " + ".join(str((zone & (self.free | self.reusable)).bit_count()) for zone in machine.cpus.zones)
+            cause = f"picking the CPUs of {request} would hang the kubelet, which is {FAULT}"
+            detail = f"needs {request.cpus} CPUs, {free} free"
+            raise Stop(Refused(Reason.HANG, cause, detail, request.name, (CPU,))) from None
+        is_init = request.role is Role.INIT
+        return [
+            CpuBook(self.free & ~cpus, self.reusable | cpus if is_init else self.reusable & ~cpus, self.held | cpus)
+            for cpus in picks
+        ]
+
+    def _picks(self, machine: Machine, request: Request, hint: Hint, budget: Budget) -> tuple[int, ...]:
         layout, options, need = machine.cpus, machine.policy.enabled, request.cpus
         if Option.FULL_CORES in options:
             self._check_whole_cores(layout, request)
@@ -56,21 +75,20 @@ class CpuBook(Struct, frozen=True, gc=False):
         if Option.ALIGN_BY_SOCKET in options:
             aligned = union(socket for socket in layout.sockets if socket & aligned)
         aligned &= candidates
-        picks = pick(layout, options, aligned, min(need, aligned.bit_count()))
+        picks = pick(layout, options, aligned, min(need, aligned.bit_count()), budget)
         if candidates.bit_count() < need:
             cause, detail = f"too few CPUs are free for {request}", f"needs {need} CPUs, {candidates.bit_count()} free"
             if any((candidates | own).bit_count() >= need for own in picks):
                 raise Stop(Undecided(f"{cause}, unless the kubelet takes some that are reserved or held"))
             raise Stop(Refused(Reason.UNEXPECTED, cause, detail, request.name, (CPU,)))
         if (shortfall := need - aligned.bit_count()) > 0:
-            picks = tuple(own | rest for own in picks for rest in pick(layout, options, candidates & ~own, shortfall))
+            picks = tuple(
+                own | rest for own in picks for rest in pick(layout, options, candidates & ~own, shortfall, budget)
+            )
         if self.reusable and not layout.real:
-            picks = self._extremes_of_reuse(layout, picks[0])
-        is_init = request.role is Role.INIT
-        return [
-            CpuBook(self.free & ~cpus, self.reusable | cpus if is_init else self.reusable & ~cpus, self.held | cpus)
-            for cpus in picks
-        ]
+            budget.spend(4 * len(layout.zones) + need // 4)
+            return self._extremes_of_reuse(layout, picks[0])
+        return picks
 
     def _check_whole_cores(self, layout: CpuLayout, request: Request) -> None:
         # The kubelet counts over the whole node here, and leaves out the reusable CPUs.
@@ -103,5 +121,7 @@ def _fewest_sockets(layout: CpuLayout, width: int) -> Leniency | None:
     if not zones_per_socket or all(zones.bit_count() == 1 for zones in sockets):
         return None
     fewest = -(-width // zones_per_socket)
-    regions = tuple(map(union, combinations(sockets, fewest)))
-    return Leniency(lambda mask: sum([bool(zones & mask) for zones in sockets]) == fewest, regions)
+    return Leniency(
+        lambda mask: sum([bool(zones & mask) for zones in sockets]) == fewest,
+        lambda: map(union, combinations(sockets, fewest)),
+    )

@@ -7,6 +7,7 @@ from operator import add, sub
 
 from msgspec import Struct
 
+from numafit.admission.budget import Budget
 from numafit.admission.hints import Hint, Offer
 from numafit.admission.masks import Need, masks_covering, narrowest
 from numafit.admission.verdict import Reason, Refused, Stop, Undecided
@@ -29,7 +30,7 @@ class DeviceBook(Struct, frozen=True, gc=False):
     reach: int = 0  # the zones that any pick so far could have taken from
     sampled: bool = False  # this stands for more splits than were listed
 
-    def offer(self, machine: Machine, need: int) -> Offer:
+    def offer(self, machine: Machine, need: int, budget: Budget | None = None) -> Offer:
         if self.sampled:
             raise Stop(Undecided(f"the kubelet can split {self.pool.resource} over the zones in too many ways"))
         pool, zone_count = self.pool, len(machine.zone_ids)
@@ -45,10 +46,25 @@ class DeviceBook(Struct, frozen=True, gc=False):
         def needs(_: int) -> list[Need]:
             return [([room(1 << zone) for zone in range(zone_count)], need)]
 
-        return Offer(pool.resource, need, _width(pool, zone_count, need), accepts, needs, room, union(tied))
+        width, steps = _width(pool, zone_count, need)
+        (budget or Budget()).spend(steps)
+        return Offer(
+            pool.resource,
+            need,
+            width,
+            accepts,
+            needs,
+            room,
+            union(tied),
+            steps=_steps(pool),
+            grows_in=machine.all_zones,
+        )
 
-    def allocate(self, machine: Machine, request: Request, need: int, hint: Hint) -> list["DeviceBook"]:
-        pool = self.pool
+    def allocate(
+        self, machine: Machine, request: Request, need: int, hint: Hint, budget: Budget | None = None
+    ) -> list["DeviceBook"]:
+        pool, budget = self.pool, budget or Budget()
+        budget.spend(8 * _steps(pool))
         available = sum(self.free) + sum(self.reusable)
         if available < need or not any(pool.allocatable):  # with no healthy device even a limit of 0 is refused
             cause, detail = f"too few {pool.resource} are free for {request}", f"needs {need}, {available} free"
@@ -72,8 +88,12 @@ class DeviceBook(Struct, frozen=True, gc=False):
             if need:  # the pods in flight were given one split too, so what seems used up may be free
                 reach |= union(zones for zones, healthy in zip(pool.classes, pool.allocatable, strict=True) if healthy)
         else:
-            splits = list(islice(_splits(tier, rest), MAX_SPLITS + 1))
+            splits = []
+            for split in islice(_splits(tier, rest), MAX_SPLITS + 1):
+                budget.spend(2 * _steps(pool))
+                splits.append(split)
             sampled = self.sampled or len(splits) > MAX_SPLITS
+        budget.spend(3 * _steps(pool) * (1 if sampled else len(splits)))
         picks = (tuple(map(add, certain, split)) for split in (splits[:1] if sampled else splits))
         return [self._after(request, taken, reach, sampled) for taken in picks]
 
@@ -85,21 +105,44 @@ class DeviceBook(Struct, frozen=True, gc=False):
 
 
 def _splits(counts: Sequence[int], total: int) -> Iterator[PerClass]:
-    """Every way to take `total` devices from classes that have these counts."""
-    if len(counts) == 1 or not total:
-        yield (total,) * len(counts)
-        return
-    for first in range(min(total, counts[0]), max(0, total - sum(counts[1:])) - 1, -1):
-        for rest in _splits(counts[1:], total - first):
-            yield (first, *rest)
+    """Every way to take `total` devices from classes that have these counts, starting with most from the first."""
+    split, start, left = list(counts), 0, total
+    while True:
+        for place in range(start, len(counts)):
+            split[place] = min(left, counts[place])
+            left -= split[place]
+        yield tuple(split)
+        # The next has one device fewer from the last class after which there is room for it.
+        spare = 0
+        for place in reversed(range(len(counts))):
+            if spare and split[place]:
+                break
+            spare += counts[place] - split[place]
+            left += split[place]
+        else:
+            return
+        split[place] -= 1
+        start, left = place + 1, left + 1
+
+
+def _steps(pool: DevicePool) -> int:
+    """What it costs to go through its classes once."""
+    return 1 + len(pool.classes) // 10
 
 
 @lru_cache(1024)
-def _width(pool: DevicePool, zone_count: int, need: int) -> int:
-    # Adding up zones counts a device that is in two of them twice, so that gives only a lower bound.
+def _width(pool: DevicePool, zone_count: int, need: int) -> tuple[int, int]:
+    """The fewest zones that have so many devices installed, and the steps that it took to find them."""
+    budget = Budget()
+    budget.spend(zone_count * _steps(pool))
     per_zone = [pool.count_in(1 << zone, pool.capacity) for zone in range(zone_count)]
-    for width in range(narrowest(per_zone, need, zone_count), zone_count):
-        masks = masks_covering((1 << zone_count) - 1, width, [(per_zone, need)])
-        if any(pool.count_in(mask, pool.capacity) >= need for mask in masks):
-            return width
-    return zone_count
+    at_least = narrowest(per_zone, need, zone_count)
+    if all(zones.bit_count() < 2 for zones in pool.classes):
+        return at_least, budget.spent
+    # Adding up zones counts a device that is in two of them twice, so that gives only a lower bound.
+    for width in range(at_least, zone_count):
+        for mask in masks_covering((1 << zone_count) - 1, width, [(per_zone, need)], budget):
+            budget.spend(_steps(pool))
+            if pool.count_in(mask, pool.capacity) >= need:
+                return width, budget.spent
+    return zone_count, budget.spent

@@ -3,6 +3,7 @@
 It answers only where it is sure to say what the full model says, and leaves every refusal to that.
 """
 
+from numafit.admission.budget import Budget
 from numafit.admission.cpu_order import pick
 from numafit.admission.verdict import Admitted, Outcome
 from numafit.demand import Demand, Request, Role
@@ -12,18 +13,20 @@ from numafit.zones import Holding, NodeState, Share
 _NOTHING = Holding()
 
 
-def first_fit(state: NodeState, demand: Demand) -> Admitted | None:
+def first_fit(state: NodeState, demand: Demand, budget: Budget | None = None) -> Admitted | None:
     policy = state.machine.policy
     if policy.topology is not TopologyPolicy.SINGLE_NUMA_NODE or Option.ALIGN_BY_SOCKET in policy.enabled:
         return None
     if demand.pod.fractional_bytes:
         return None
+    budget = budget or Budget()
+    budget.spend(len(demand.pod.devices) // 8)
     for resource, count in demand.pod.devices:
         index = state.machine.device_index.get(resource)
         if index is not None and not (count and state.machine.devices[index].classes_are_zones):
             return None
 
-    draft = _Draft(state)
+    draft = _Draft(state, budget)
     zones = range(len(state.groups))
     if policy.scope is Scope.POD:
         if (zone := draft.lowest_fit(demand.pod, zones)) is None:
@@ -39,15 +42,17 @@ def first_fit(state: NodeState, demand: Demand) -> Admitted | None:
 class _Draft:
     """A node's state while one pod's containers are placed."""
 
-    __slots__ = ("before", "cpus", "devices", "held_devices", "held_memory", "machine", "memory")
+    __slots__ = ("before", "budget", "cpus", "devices", "held_devices", "held_memory", "machine", "memory")
 
-    def __init__(self, before: NodeState) -> None:
-        self.before, self.machine = before, before.machine
+    def __init__(self, before: NodeState, budget: Budget) -> None:
+        self.before, self.machine, self.budget = before, before.machine, budget
         self.cpus, self.memory, self.devices = before.free_cpus, list(before.free_memory), list(before.free_devices)
         self.held_memory: dict[tuple[str, int], int] = {}
         self.held_devices: dict[tuple[str, int], int] = {}
 
     def lowest_fit(self, request: Request, zones: range) -> int | None:
+        steps = 1 + len(request.memory) + len(request.devices)
+        self.budget.spend(steps + steps * len(zones) // 4)
         for zone in zones:
             if self._fits(request, zone):
                 return zone
@@ -78,7 +83,7 @@ class _Draft:
                 request.cpus % layout.threads_per_core or request.cpus > (self.cpus & layout.whole_cores).bit_count()
             ):
                 return False
-            picks = pick(layout, policy.enabled, self.cpus & layout.zones[zone], request.cpus)
+            picks = pick(layout, policy.enabled, self.cpus & layout.zones[zone], request.cpus, self.budget)
             if len(picks) > 1:
                 return False
             self.cpus ^= picks[0]

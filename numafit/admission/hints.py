@@ -2,26 +2,28 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache, partial
-from itertools import islice
+from functools import partial
+from itertools import compress, count, islice
 
 from msgspec import Struct
 
+from numafit.admission.budget import Budget
+from numafit.admission.closest import closest_mask
 from numafit.admission.masks import Need, intersections, masks_covering, masks_of_width, total_distance
 from numafit.admission.verdict import Stop, Undecided
 from numafit.policy import Option, TopologyPolicy
-from numafit.zones import Machine, PerZone
+from numafit.zones import Machine
 
 # Merging hints that are not preferred looks at every mask. The kubelet, which pairs them, needs minutes beyond this.
 MAX_ZONES_TO_CROSS = 10
-FEW_MASKS = 32
+FEW_MASKS = 8
 
 
 class Leniency(Struct, frozen=True):
     """The masks that `align-by-socket` prefers beside the narrowest."""
 
     prefers: Callable[[int], bool]
-    regions: tuple[int, ...]  # each of those masks lies within one of these
+    regions: Callable[[], Iterable[int]]  # each of those masks lies within one of these
 
 
 class Offer(Struct, frozen=True):
@@ -38,6 +40,8 @@ class Offer(Struct, frozen=True):
     room: Callable[[int], int]  # what is free in a mask, for explanations
     tied_to: int = 0  # the zones of what an init container left to be reused
     leniency: Leniency | None = None
+    steps: int = 1  # what it costs to test a mask of up to four zones
+    grows_in: int = 0  # among these zones, it accepts any mask that contains one that it accepts
 
     def prefers(self, mask: int) -> bool:
         preferred = mask.bit_count() == self.width or (self.leniency is not None and self.leniency.prefers(mask))
@@ -52,80 +56,134 @@ class Hint(Struct, frozen=True, gc=False):
 NO_HINT = Hint(0, preferred=False)
 
 
-def merge(machine: Machine, offers: Sequence[Offer]) -> Hint | None:
+def merge(machine: Machine, offers: Sequence[Offer], budget: Budget | None = None) -> Hint | None:
     """The hint to allocate under, or None if the policy refuses."""
-    policy = machine.policy.topology
-    zones = _best_preferred(machine, offers) if offers else machine.all_zones
+    policy, budget = machine.policy.topology, budget or Budget()
+    zones = _best_preferred(machine, offers, budget) if offers else machine.all_zones
     if not zones:
-        return Hint(_best_effort(machine, offers), preferred=False) if policy is TopologyPolicy.BEST_EFFORT else None
+        if policy is not TopologyPolicy.BEST_EFFORT:
+            return None
+        return Hint(_best_effort(machine, offers, budget), preferred=False)
     if policy is TopologyPolicy.SINGLE_NUMA_NODE and zones == machine.all_zones:
         zones = 0
     return Hint(zones, preferred=True)
 
 
-def _best_preferred(machine: Machine, offers: Sequence[Offer]) -> int:
+def _best_preferred(machine: Machine, offers: Sequence[Offer], budget: Budget) -> int:
     """A merge is preferred only if every resource prefers the very same mask."""
 
     def suits(mask: int) -> bool:
-        return all(offer.prefers(mask) for offer in offers)
+        for offer in offers:
+            budget.spend(_steps(offer, mask.bit_count()))
+            if not offer.prefers(mask):
+                return False
+        return True
 
     widest = 1 if machine.policy.topology is TopologyPolicy.SINGLE_NUMA_NODE else len(machine.zone_ids)
     for width in range(max(offer.width for offer in offers), widest + 1):
-        regions: Sequence[int] = (machine.all_zones,)
+        regions: Iterable[int] = (machine.all_zones,)
         for offer in offers:
             if offer.width != width:
                 if offer.leniency is None:
                     return 0
-                regions = offer.leniency.regions
-        if mask := _best(machine, width, _candidates(machine, offers, width, regions), suits):
+                regions = offer.leniency.regions()
+        if mask := _best(machine, width, offers, regions, suits, budget):
             return mask
     return 0
 
 
-def _best_effort(machine: Machine, offers: Sequence[Offer]) -> int:
+def _best_effort(machine: Machine, offers: Sequence[Offer], budget: Budget) -> int:
     """The best intersection of one mask from each resource, though it may hold none of them."""
     zone_count = len(machine.zone_ids)
-    narrowest = [(offer, mask) for offer in offers if (mask := _narrowest_accepted(machine, offer))]
+    narrowest = [(offer, mask) for offer in offers if (mask := _narrowest_accepted(machine, offer, budget))]
     if len(narrowest) < 2:
         return narrowest[0][1] if narrowest else machine.all_zones
     if zone_count > MAX_ZONES_TO_CROSS:
         raise Stop(Undecided(f"best-effort without a preferred fit is not predicted on {zone_count} zones"))
-    every_mask = range(1, machine.all_zones + 1)
-    merged = intersections(zone_count, (filter(offer.accepts, every_mask) for offer, _ in narrowest))
+    budget.spend((1 + len(narrowest)) * zone_count * machine.all_zones // 24)
+    accepted: dict[Callable[[int], bool], list[int]] = {}  # memory and hugepages share their test
+    for offer, _ in narrowest:
+        if offer.accepts not in accepted:
+            accepted[offer.accepts] = _all_accepted(machine, offer, budget)
+    merged = intersections(zone_count, (accepted[offer.accepts] for offer, _ in narrowest))
     target = max(mask.bit_count() for _, mask in narrowest)
     for width in (*range(target, 0, -1), *range(target + 1, zone_count + 1)):
-        if mask := _best(machine, width, masks_of_width(zone_count, width), merged.__contains__):
-            return mask
+        if masks := [mask for mask in merged if mask.bit_count() == width]:
+            return _closest(machine, masks, budget) if _by_distance(machine) else min(masks)
     return machine.all_zones
 
 
-def _narrowest_accepted(machine: Machine, offer: Offer) -> int:
+def _all_accepted(machine: Machine, offer: Offer, budget: Budget) -> list[int]:
+    budget.spend(machine.all_zones // 4)
+    accepted, outside = [False], ~offer.grows_in
+    for zone in range(len(machine.zone_ids)):
+        for rest in range(1 << zone):
+            mask = 1 << zone | rest
+            if not mask & outside and (accepted[rest] or accepted[mask & mask - 1]):
+                accepted.append(True)
+            else:
+                budget.spend(offer.steps)
+                accepted.append(offer.accepts(mask))
+    return list(compress(count(), accepted))
+
+
+def _narrowest_accepted(machine: Machine, offer: Offer, budget: Budget) -> int:
+    def suits(mask: int) -> bool:
+        budget.spend(_steps(offer, mask.bit_count()))
+        return offer.accepts(mask)
+
     for width in range(offer.width, len(machine.zone_ids) + 1):
-        if mask := _best(machine, width, _candidates(machine, [offer], width, [machine.all_zones]), offer.accepts):
+        if mask := _best(machine, width, [offer], [machine.all_zones], suits, budget):
             return mask
     return 0
 
 
-def _candidates(machine: Machine, offers: Sequence[Offer], width: int, regions: Sequence[int]) -> Iterator[int]:
-    """Ascending, and with every mask that all the offers accept among them."""
-    zone_count = len(machine.zone_ids)
-    if width == 1 or zone_count <= 4:  # so few that it is quicker to try them all
-        return masks_of_width(zone_count, width)
-    needs = [need for offer in offers for need in offer.needs(width)]
-    return heapq.merge(*(masks_covering(region, width, needs) for region in regions if region.bit_count() >= width))
-
-
-def _best(machine: Machine, width: int, candidates: Iterable[int], suits: Callable[[int], bool]) -> int:
+def _best(
+    machine: Machine,
+    width: int,
+    offers: Sequence[Offer],
+    regions: Iterable[int],
+    suits: Callable[[int], bool],
+    budget: Budget,
+) -> int:
     """Among masks of one width the lowest value wins, or first the shortest distance. 0 if none suits."""
-    policy, suitable = machine.policy, filter(suits, candidates)
-    by_distance = Option.PREFER_CLOSEST in policy.enabled and policy.topology is not TopologyPolicy.SINGLE_NUMA_NODE
-    if not (by_distance and machine.distances):
+    zone_count = len(machine.zone_ids)
+    if few_masks := width == 1 or zone_count <= 4:  # so few that it is quicker to try them all
+        needs: list[Need] = []
+        suitable = filter(suits, masks_of_width(zone_count, width))
+    else:
+        budget.spend(sum(offer.steps for offer in offers) * zone_count // 2)
+        needs = [need for offer in offers for need in offer.needs(width)]
+        suitable = filter(suits, _candidates(width, needs, regions, budget))
+    if not _by_distance(machine):
         return next(suitable, 0)
-    if len(few := list(islice(suitable, FEW_MASKS))) < FEW_MASKS:
-        return min(few, key=partial(total_distance, machine.distances), default=0)
-    return next(filter(suits, _closest_first(machine.distances, width)))  # with so many, one comes soon
+    found = list(suitable if few_masks else islice(suitable, FEW_MASKS))
+    known = _closest(machine, found, budget)
+    if few_masks or len(found) < FEW_MASKS:
+        return known
+    return closest_mask(machine.distances, needs, suits, known, budget)
 
 
-@lru_cache(64)
-def _closest_first(distances: tuple[PerZone, ...], width: int) -> tuple[int, ...]:
-    return tuple(sorted(masks_of_width(len(distances), width), key=partial(total_distance, distances)))
+def _candidates(width: int, needs: Sequence[Need], regions: Iterable[int], budget: Budget) -> Iterator[int]:
+    """Ascending, and with every mask that covers the needs within one of the regions among them."""
+    searches = []
+    for region in regions:
+        budget.spend(2)
+        if region.bit_count() >= width:
+            searches.append(masks_covering(region, width, needs, budget))
+    return heapq.merge(*searches)
+
+
+def _by_distance(machine: Machine) -> bool:
+    policy = machine.policy
+    is_set = Option.PREFER_CLOSEST in policy.enabled and policy.topology is not TopologyPolicy.SINGLE_NUMA_NODE
+    return is_set and bool(machine.distances)
+
+
+def _closest(machine: Machine, masks: Sequence[int], budget: Budget) -> int:
+    budget.spend(sum(2 + mask.bit_count() ** 2 // 12 for mask in masks))
+    return min(sorted(masks), key=partial(total_distance, machine.distances), default=0)
+
+
+def _steps(offer: Offer, width: int) -> int:
+    return offer.steps * (1 + width // 6)

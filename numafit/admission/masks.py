@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
+from operator import sub
 
-from numafit.bits import ids_of
+from numafit.admission.budget import Budget
+from numafit.bits import ids_of, mask_of
 
 Need = tuple[Sequence[int], int]  # the most that each zone can give, and what a mask's zones must give together
 
@@ -18,23 +20,77 @@ def masks_of_width(zone_count: int, width: int) -> Iterator[int]:
         mask = carried | ((mask ^ carried) >> 2) // lowest
 
 
-def masks_covering(region: int, width: int, needs: Sequence[Need]) -> Iterator[int]:
+class Coverage:
+    """Tells which zones can be added to a mask, from its highest zone down, so that it can still cover every need.
+
+    Every such mask is `required` and `count` of `zones`, which must together give what is `missing`.
+    """
+
+    def __init__(self, region: int, width: int, needs: Sequence[Need], budget: Budget) -> None:
+        self._budget, self._steps = budget, 1 + len(needs) // 3
+        self.required, self.count, self.zones = 0, width, list(ids_of(region))
+        self.missing = [need for _, need in needs]
+        # One need can insist on a zone that another rules out, which the search would find only at its very end.
+        while len(needs) > 1 and 0 < self.count <= len(self.zones) and self._narrow(needs):
+            pass
+        size = len(self.zones)
+        budget.spend(size * (1 + size // 8) * max(1, len(needs)))
+        # For each position and need: what that zone gives, and the most that any count of those before it can give.
+        columns = [[amounts[zone] for zone in self.zones] for amounts, _ in needs]
+        self._gives = [
+            [(column[end], [0, *accumulate(sorted(column[:end], reverse=True))]) for column in columns]
+            for end in range(size)
+        ]
+
+    def _narrow(self, needs: Sequence[Need]) -> bool:
+        """Takes out the zones that some need cannot do with, or cannot do without. Says whether there were any."""
+        zones, count = self.zones, self.count
+        self._budget.spend(len(needs) * (2 + len(zones) // 6))
+        for (amounts, _), missing in zip(needs, self.missing, strict=True):
+            ranked = sorted([amounts[zone] for zone in zones], reverse=True)
+            slack = sum(ranked[:count]) - missing
+            if slack < 0:
+                self.zones = []
+                return True
+            if ranked[-1] < ranked[count - 1] - slack:
+                self.zones = [zone for zone in zones if amounts[zone] >= ranked[count - 1] - slack]
+                return True
+            if count < len(zones) and ranked[0] > ranked[count] + slack:
+                required = [zone for zone in zones if amounts[zone] > ranked[count] + slack]
+                self.required |= mask_of(required)
+                self.zones, self.count = [z for z in zones if not self.required >> z & 1], count - len(required)
+                given = (sum([each[zone] for zone in required]) for each, _ in needs)
+                self.missing = list(map(sub, self.missing, given))
+                return True
+        return False
+
+    def after(self, top: int, count: int, missing: Sequence[int]) -> list[int] | None:
+        """What is still missing with the zone at position `top`. None if it and `count - 1` lower ones fall short."""
+        self._budget.spend(self._steps)
+        rest = []
+        for amount, (own, most) in zip(missing, self._gives[top], strict=True):
+            if amount - own > most[count - 1]:
+                return None
+            rest.append(amount - own)
+        return rest
+
+
+def masks_covering(region: int, width: int, needs: Sequence[Need], budget: Budget | None = None) -> Iterator[int]:
     """The masks of this width within `region` that cover every need, in ascending order of value."""
-    zones = list(ids_of(region))
-    columns = [[amounts[zone] for zone in zones] for amounts, _ in needs]
-    # For each need, position and count: the most that so many of the zones before that position can give.
-    best = [[[0, *accumulate(sorted(c[:end], reverse=True))] for end in range(len(zones))] for c in columns]
+    coverage = Coverage(region, width, needs, budget or Budget())
+    zones = coverage.zones
 
     def complete(mask: int, end: int, count: int, missing: list[int]) -> Iterator[int]:
         for top in range(count - 1, end):
-            rest = [amount - column[top] for amount, column in zip(missing, columns, strict=True)]
-            if all(table[top][count - 1] >= amount for table, amount in zip(best, rest, strict=True)):
+            if (rest := coverage.after(top, count, missing)) is not None:
                 if count == 1:
                     yield mask | 1 << zones[top]
                 else:
                     yield from complete(mask | 1 << zones[top], top, count - 1, rest)
 
-    return complete(0, len(zones), width, [need for _, need in needs])
+    if not coverage.count:
+        return iter([coverage.required] if max(coverage.missing, default=0) <= 0 else [])
+    return complete(coverage.required, len(zones), coverage.count, coverage.missing)
 
 
 def members(mask: int, zone_count: int) -> Need:

@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 
 from msgspec import Struct
 
+from numafit.admission.budget import Budget
 from numafit.admission.hints import Hint, Offer
 from numafit.admission.masks import Need, masks_covering, masks_of_width, members, narrowest
 from numafit.admission.verdict import Reason, Refused, Stop
@@ -22,21 +23,29 @@ class MemoryBook(Struct, frozen=True, gc=False):
     held: tuple[Share, ...] = ()  # by sidecars and app containers
     reusable: tuple[Share, ...] = ()  # by plain init containers, and not yet passed on
 
-    def offers(self, machine: Machine, request: Request) -> list[Offer]:
+    def offers(self, machine: Machine, request: Request, budget: Budget | None = None) -> list[Offer]:
         if not (request.memory and machine.policy.static_memory) or request.fractional_bytes:
             return []
-        accepts = partial(self._accepts, machine, request.memory)
+        accepts, budget = partial(self._accepts, machine, request.memory), budget or Budget()
+        steps = self._steps(request.memory)
+        budget.spend(steps * len(self.groups) // 2)
+        unused = self._unused()
         # When nothing fits, the kubelet mistakes the empty answer for "no opinion", and fails later, in allocation.
-        if not any(map(accepts, self._largest_masks())):
+        if not any(map(accepts, self._largest_masks(unused))):
             return []
-        width = _width(machine, request.memory)
+        width = _width(machine, request.memory, budget)
         needs = partial(self._needs, machine, request.memory)
-        return [Offer(r, need, width, accepts, needs, partial(self._room, machine, r)) for r, need in request.memory]
+        return [
+            Offer(r, need, width, accepts, needs, partial(self._room, machine, r), steps=steps, grows_in=unused)
+            for r, need in request.memory
+        ]
 
-    def allocate(self, machine: Machine, request: Request, hint: Hint) -> "MemoryBook":
+    def allocate(self, machine: Machine, request: Request, hint: Hint, budget: Budget | None = None) -> "MemoryBook":
         if not (request.memory and machine.policy.static_memory):
             return self
-        zones = self._zones_for(machine, request, hint)
+        budget = budget or Budget()
+        budget.spend(self._steps(request.memory) * (2 + len(self.groups) // 2) + len(self.held) + len(self.reusable))
+        zones = self._zones_for(machine, request, hint, budget)
         free, held, reusable = list(self.free), list(self.held), list(self.reusable)
         for resource, need in request.memory:
             reused = min(need, self._reusable(resource, zones))
@@ -52,13 +61,13 @@ class MemoryBook(Struct, frozen=True, gc=False):
         groups = tuple(zones if zones >> zone & 1 else group for zone, group in enumerate(self.groups))
         return MemoryBook(tuple(free), groups, merge_shares(held), merge_shares(reusable))
 
-    def _zones_for(self, machine: Machine, request: Request, hint: Hint) -> int:
+    def _zones_for(self, machine: Machine, request: Request, hint: Hint, budget: Budget) -> int:
         if request.fractional_bytes:
             raise _refusal(request, f"the memory of {request} is not a whole number of bytes", "write it in Mi or Gi")
         zones = hint.zones
         if not zones or any(self._free_in(machine, resource, zones) < need for resource, need in request.memory):
-            zones = self._best_mask(machine, request.memory, containing=zones)
-            if not zones or (hint.preferred and zones.bit_count() != _width(machine, request.memory)):
+            zones = self._best_mask(machine, request.memory, zones, budget)
+            if not zones or (hint.preferred and zones.bit_count() != _width(machine, request.memory, budget)):
                 cause = f"no zone, and no permitted group of zones, has the memory for {request}"
                 raise _refusal(request, cause, self._shortage(machine, request), hint.zones)
         if zones.bit_count() > 1 and not self._permits(zones):
@@ -66,15 +75,17 @@ class MemoryBook(Struct, frozen=True, gc=False):
             raise _refusal(request, cause, self._shortage(machine, request), zones)
         return zones
 
-    def _best_mask(self, machine: Machine, needs: Amounts, containing: int) -> int:
+    def _best_mask(self, machine: Machine, needs: Amounts, containing: int, budget: Budget) -> int:
         zone_count = len(self.groups)
-        if any(m & containing == containing and self._accepts(machine, needs, m) for m in self._largest_masks()):
-            for width in range(_width(machine, needs), zone_count + 1):
+        largest = self._largest_masks(self._unused())
+        if any(m & containing == containing and self._accepts(machine, needs, m) for m in largest):
+            for width in range(_width(machine, needs, budget), zone_count + 1):
                 masks = masks_of_width(zone_count, width)
                 if width > 1:
                     bounds = [*self._needs(machine, needs, width), members(containing, zone_count)]
-                    masks = masks_covering(machine.all_zones, width, bounds)
+                    masks = masks_covering(machine.all_zones, width, bounds, budget)
                 for mask in masks:
+                    budget.spend(self._steps(needs) * (1 + width // 6))
                     if mask & containing == containing and self._accepts(machine, needs, mask):
                         return mask
         return 0
@@ -88,9 +99,15 @@ class MemoryBook(Struct, frozen=True, gc=False):
                 bounds.append(([size * ok for size, ok in zip(self.free[index], usable, strict=True)], need - reusable))
         return bounds
 
-    def _largest_masks(self) -> set[int]:
+    def _steps(self, needs: Amounts) -> int:
+        """What it costs to test a mask of a few zones."""
+        return 1 + len(needs) * (1 + len(self.reusable) // 16)
+
+    def _unused(self) -> int:
+        return mask_of(zone for zone, group in enumerate(self.groups) if not group)
+
+    def _largest_masks(self, unused: int) -> set[int]:
         """Every permitted mask is one of these, or a part of the unused zones."""
-        unused = mask_of(zone for zone, group in enumerate(self.groups) if not group)
         return {unused, *self.groups} - {0}
 
     def _permits(self, mask: int) -> bool:
@@ -139,17 +156,25 @@ def _fill_ascending(free: PerZone, zones: int, size: int) -> PerZone:
     return tuple(left)
 
 
-@lru_cache(1024)
-def _width(machine: Machine, needs: Amounts) -> int:
+def _width(machine: Machine, needs: Amounts, budget: Budget) -> int:
     """The fewest zones that hold all the needs at once when idle."""
-    zone_count = len(machine.zone_ids)
     index = machine.memory_index
-    pools = [(machine.memory[index[resource]].allocatable, need) for resource, need in needs if resource in index]
+    width, steps = _search_width(machine, tuple([need for need in needs if need[0] in index]))
+    budget.spend(steps)
+    return width
+
+
+@lru_cache(1024)
+def _search_width(machine: Machine, needs: Amounts) -> tuple[int, int]:
+    zone_count, budget = len(machine.zone_ids), Budget()
+    pools = [(machine.memory[machine.memory_index[resource]].allocatable, need) for resource, need in needs]
     at_least = max((narrowest(allocatable, need, zone_count) for allocatable, need in pools), default=1)
+    if len(pools) < 2:
+        return at_least, 0
     for width in range(at_least, zone_count):
-        if any(masks_covering(machine.all_zones, width, pools)):
-            return width
-    return zone_count
+        if any(masks_covering(machine.all_zones, width, pools, budget)):
+            return width, budget.spent
+    return zone_count, budget.spent
 
 
 def _refusal(request: Request, cause: str, detail: str, zones: int = 0) -> Stop:

@@ -1,25 +1,29 @@
 """Takes a pod through admission, container by container, following every pick that the kubelet might make."""
 
-from functools import lru_cache
 from itertools import product
+from math import prod
 from operator import add
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from numafit.admission.ample import has_ample_room
+from numafit.admission.budget import Budget, OutOfSteps
 from numafit.admission.cpus import CpuBook
 from numafit.admission.devices import DeviceBook
 from numafit.admission.first_fit import first_fit
 from numafit.admission.hints import NO_HINT, Hint, merge
 from numafit.admission.memory import MemoryBook
 from numafit.admission.misfit import explain_misfit
-from numafit.admission.verdict import Admitted, Outcome, Refused, Stop, Undecided, Verdict
+from numafit.admission.verdict import Admitted, Outcome, Reason, Refused, Stop, Undecided, Verdict
 from numafit.bits import union
+from numafit.cache import sized_cache
 from numafit.demand import Demand, Request
 from numafit.policy import Option, Scope, TopologyPolicy
 from numafit.zones import Holding, Machine, NodeState, Share, count_blocks, init_leftover
 
 MAX_BRANCHES = 256
+MANY_CONTAINERS = 16  # if the steps run out for a pod with more, that is given as the cause
 
 
 class _Books(Struct, frozen=True, gc=False):
@@ -28,10 +32,36 @@ class _Books(Struct, frozen=True, gc=False):
     devices: tuple[DeviceBook, ...]
 
 
-@lru_cache(16384)
+class _Choices(Struct, frozen=True, gc=False):
+    """What each manager's books may be after one container."""
+
+    cpus: list[CpuBook]
+    memory: MemoryBook
+    devices: dict[int, list[DeviceBook]]  # by the index of each pool that it wants
+    count: int  # of their combinations
+
+    def applied_to(self, before: _Books) -> list[_Books]:
+        devices = [self.devices.get(index) or [book] for index, book in enumerate(before.devices)]
+        return [_Books(cpus, self.memory, pools) for cpus in self.cpus for pools in product(*devices)]
+
+
+def _entry_size(verdict: Verdict, state: NodeState, demand: Demand) -> int:
+    outcomes = len(verdict.outcomes) if isinstance(verdict, Admitted) else 0
+    return demand.size + (1 + outcomes) * (2 + len(state.free_devices)) * (1 + len(state.groups) // 4)
+
+
+@sized_cache(1 << 18, _entry_size)
 def admit(state: NodeState, demand: Demand) -> Verdict:
     """What the kubelet's topology, CPU, memory and device managers would do. Node totals are not checked."""
-    verdict = first_fit(state, demand) or follow_managers(state, demand)
+    if not demand.may_be_zoned:
+        return Admitted((Outcome(state, Holding(), Holding()),), 0)
+    try:
+        budget = Budget()
+        verdict = first_fit(state, demand, budget) or follow_managers(state, demand, budget)
+    except OutOfSteps:
+        if len(demand.containers) > MANY_CONTAINERS:
+            return Undecided("the pod has too many containers for numafit to predict its admission")
+        return Undecided("the kubelet has too many zones or devices to choose from for numafit to predict its choice")
     if state.machine.policy.unknown_options and state.machine.is_zoned(demand):
         return _with_caution(state, demand, verdict)
     return verdict
@@ -39,15 +69,17 @@ def admit(state: NodeState, demand: Demand) -> Verdict:
 
 def _with_caution(state: NodeState, demand: Demand, verdict: Verdict) -> Verdict:
     """An unknown option may admit more, or less, or elsewhere. So only ample room counts, and no zone is ruled out."""
+    if isinstance(verdict, Refused) and verdict.reason is Reason.HANG:
+        return verdict
     if isinstance(verdict, Admitted) and has_ample_room(state, [demand]):
         return Admitted(verdict.outcomes, state.machine.all_zones, exhaustive=False)
     options = ", ".join(state.machine.policy.unknown_options)
     return Undecided(f"room is tight, and numafit does not know what the kubelet's option {options} does")
 
 
-def follow_managers(state: NodeState, demand: Demand) -> Verdict:
-    """The whole model, with no short cut."""
-    machine = state.machine
+def follow_managers(state: NodeState, demand: Demand, budget: Budget | None = None) -> Verdict:
+    """The whole model, with no short cut. Raises OutOfSteps."""
+    machine, budget = state.machine, budget or Budget()
     pools = zip(machine.devices, state.free_devices, strict=True)
     start = _Books(
         CpuBook(state.free_cpus),
@@ -55,25 +87,46 @@ def follow_managers(state: NodeState, demand: Demand) -> Verdict:
         tuple(DeviceBook(pool, free, (0,) * len(free)) for pool, free in pools),
     )
     try:
-        pod_hint = _align(machine, start, demand, demand.pod) if machine.policy.scope is Scope.POD else None
+        pod_hint = _align(machine, start, demand, demand.pod, budget) if machine.policy.scope is Scope.POD else None
     except Stop as stop:
         return stop.verdict
 
     branches = [start]
+    branch_steps = 2 + len(state.free_devices) + sum(map(len, state.free_memory + state.free_devices)) // 16
     stops: list[Refused | Undecided] = []
     for container in demand.containers:
+        budget.spend(1 + len(container.devices) // 4)
+        wanted = [machine.device_index[r] for r, _ in container.devices if r in machine.device_index]
+        policy = machine.policy
+        if not (wanted or (container.cpus and policy.static_cpus) or (container.memory and policy.static_memory)):
+            continue
         following: list[_Books] = []
+        # Branches that differ only in devices which this container does not want have the same choices for it.
+        known: dict[_Books, _Choices | Refused | Undecided] = {}
         for books in branches:
-            try:
-                hint = pod_hint or _align(machine, books, demand, container)
-                following += _allocate(machine, books, container, hint)
-            except Stop as stop:
-                stops.append(stop.verdict)
+            seen = _Books(books.cpus, books.memory, tuple([books.devices[index] for index in wanted]))
+            if (choices := known.get(seen)) is None:
+                try:
+                    hint = pod_hint or _align(machine, books, demand, container, budget)
+                    choices = _allocate(machine, books, container, hint, budget)
+                except Stop as stop:
+                    choices = stop.verdict
+                known[seen] = choices
+            if isinstance(choices, _Choices):
+                budget.spend(branch_steps * choices.count)
+                following += choices.applied_to(books)
+            elif isinstance(choices, Refused) and choices.reason is Reason.HANG:
+                return choices  # even if the kubelet might pick otherwise: no report would make it safe to try
+            else:
+                stops.append(choices)
         branches = following if len(following) < 2 else list(dict.fromkeys(following))
         if len(branches) > MAX_BRANCHES:
             return Undecided("the kubelet can pick the pod's devices in too many ways")
+        if not branches:
+            break
 
     if not stops:
+        budget.spend(3 * branch_steps * len(branches))
         return _admitted(state, branches)
     if undecided := next((stop for stop in stops if isinstance(stop, Undecided)), None):
         return undecided
@@ -85,27 +138,36 @@ def follow_managers(state: NodeState, demand: Demand) -> Verdict:
     return stops[0]
 
 
-def _align(machine: Machine, books: _Books, demand: Demand, request: Request) -> Hint:
+def _align(machine: Machine, books: _Books, demand: Demand, request: Request, budget: Budget) -> Hint:
     if machine.policy.topology is TopologyPolicy.NONE:
         return NO_HINT
-    offers = books.cpus.offers(machine, request) + books.memory.offers(machine, request)
+    budget.spend(25 + len(machine.zone_ids) // 2 + len(request.devices) // 8)
+    offers = books.cpus.offers(machine, request, budget) + books.memory.offers(machine, request, budget)
     for resource, need in request.devices:
         if (index := machine.device_index.get(resource)) is not None:
-            offers.append(books.devices[index].offer(machine, need))
-    if hint := merge(machine, offers):
+            offers.append(books.devices[index].offer(machine, need, budget))
+    if hint := merge(machine, offers, budget):
         return hint
+    budget.spend(2 * len(machine.zone_ids) * sum(offer.steps for offer in offers))
     raise Stop(explain_misfit(machine, demand, request, offers))
 
 
-def _allocate(machine: Machine, books: _Books, request: Request, hint: Hint) -> list[_Books]:
+def _allocate(machine: Machine, books: _Books, request: Request, hint: Hint, budget: Budget) -> _Choices:
     """In the kubelet's order, which decides the reason when more than one manager would refuse."""
-    devices = [[book] for book in books.devices]
+    budget.spend(15)
+    devices = {}
     for resource, need in request.devices:
         if (index := machine.device_index.get(resource)) is not None:
-            devices[index] = books.devices[index].allocate(machine, request, need, hint)
-    cpus = books.cpus.allocate(machine, request, hint)
-    memory = books.memory.allocate(machine, request, hint)
-    return [_Books(cpu_book, memory, pools) for cpu_book in cpus for pools in product(*devices)]
+            devices[index] = books.devices[index].allocate(machine, request, need, hint, budget)
+    cpus = books.cpus.allocate(machine, request, hint, budget)
+    memory = books.memory.allocate(machine, request, hint, budget)
+    # Where the pools together can be split in too many ways, one split stands for all of a pool's.
+    count = len(cpus) * prod(map(len, devices.values()))
+    for index in sorted(devices, key=lambda index: -len(devices[index])) if count > MAX_BRANCHES else ():
+        if count > MAX_BRANCHES:
+            count //= len(devices[index])
+            devices[index] = [replace(devices[index][0], sampled=True)]
+    return _Choices(cpus, memory, devices, count)
 
 
 def _admitted(before: NodeState, branches: list[_Books]) -> Admitted:

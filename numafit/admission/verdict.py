@@ -8,11 +8,12 @@ from numafit.zones import Holding, NodeState
 
 
 class Reason(StrEnum):
-    """The `status.reason` that the kubelet would give."""
+    """The `status.reason` that the kubelet would give, unless it would hang."""
 
     TOPOLOGY = "TopologyAffinityError"
     SMT = "SMTAlignmentError"
     UNEXPECTED = "UnexpectedAdmissionError"
+    HANG = "KubeletHang"  # no kubelet gives this one, since it would give no answer at all
 
 
 class Outcome(Struct, frozen=True, gc=False):

@@ -1,11 +1,11 @@
 """The short text forms of the `numafit/` attributes. Each `format_` has its `parse_`, which raises ValueError."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 
 from msgspec import Struct
 
 from numafit.bits import MAX_ID, format_list, ids_of, lowest, mask_of, parse_list
+from numafit.cache import sized_cache
 from numafit.policy import Options
 from numafit.quantity import format_binary, parse_whole
 from numafit.resources import is_memory
@@ -14,6 +14,7 @@ from numafit.zones import Amount, Holding, Share
 ZoneIds = tuple[int, ...]
 
 MAX_AMOUNT = 1 << 62
+MAX_ENTRIES = 8192  # sets of CPUs or pods in one attribute
 
 
 def format_sets(masks: Iterable[int]) -> str:
@@ -21,7 +22,7 @@ def format_sets(masks: Iterable[int]) -> str:
 
 
 def parse_sets(text: str) -> tuple[int, ...]:
-    return tuple(map(parse_list, text.split(";")))
+    return tuple(map(parse_list, _entries(text)))
 
 
 def format_zones(zones: int, ids: ZoneIds) -> str:
@@ -30,9 +31,10 @@ def format_zones(zones: int, ids: ZoneIds) -> str:
 
 def parse_zones(text: str, ids: ZoneIds) -> int:
     named = list(ids_of(parse_list(text)))
-    if not set(named) <= set(ids):
+    positions = {id_: position for position, id_ in enumerate(ids)}
+    if not positions.keys() >= set(named):
         raise ValueError(f"there is no zone {text[:40]}")
-    return mask_of(map(ids.index, named))
+    return mask_of(positions[id_] for id_ in named)
 
 
 def format_cores(cores: Iterable[int]) -> str:
@@ -107,11 +109,11 @@ def format_holdings(holdings: Mapping[str, Holding], resources: Sequence[str], i
 
 
 def parse_holdings(text: str, resources: tuple[str, ...], ids: ZoneIds) -> dict[str, Holding]:
-    entries = (entry.partition(" ") for entry in text.split(";") if entry)
+    entries = (entry.partition(" ") for entry in _entries(text) if entry)
     return {uid: _parse_holding(held, resources, ids) for uid, _, held in entries}
 
 
-@lru_cache(8192)
+@sized_cache(1 << 21, lambda _holding, text, resources, ids: 64 + len(text) + 8 * len(resources) + len(ids))
 def _parse_holding(text: str, resources: tuple[str, ...], ids: ZoneIds) -> Holding:
     cpus, *words = text.split(" ")
     shares = []
@@ -127,6 +129,12 @@ def _parse_holding(text: str, resources: tuple[str, ...], ids: ZoneIds) -> Holdi
         tuple(share for share in shares if is_memory(share.resource)),
         tuple(share for share in shares if not is_memory(share.resource)),
     )
+
+
+def _entries(text: str) -> list[str]:
+    if text.count(";") >= MAX_ENTRIES:
+        raise ValueError(f"{text[:40]!r} begins a list of more than {MAX_ENTRIES} entries")
+    return text.split(";")
 
 
 def _parse_amount(text: str) -> int:

@@ -17,6 +17,8 @@ from numafit.resources import CPU, is_extended, is_memory
 from numafit.zones import Amount, CpuLayout, DevicePool, Holding, Machine, MemoryPool, NodeState, PerZone, count_blocks
 
 MAX_ZONES = 1024
+MAX_CELLS = 1 << 20  # amounts times zones, which is the work of reading an NRT
+KOORDINATOR = "it comes from Koordinator's agent, koordlet, which always shows every zone as free"
 
 _ZONE_NAME = re.compile(rf"{wire.ZONE_PREFIX}([0-9]{{1,4}})")
 _NOTHING = Amount(0, 0, 0)
@@ -29,6 +31,10 @@ class MalformedReport(ValueError):
 
 
 def decode(nrt: Nrt) -> Report:
+    if _is_koordinators(nrt):
+        raise MalformedReport(
+            f"{KOORDINATOR}; turn off koordlet's feature gate NodeTopologyReport, and run numafit-agent"
+        )
     try:
         attributes = {attribute.name: attribute.value for attribute in nrt.attributes}
         zones = _numa_zones(nrt.zones)
@@ -39,11 +45,28 @@ def decode(nrt: Nrt) -> Report:
         raise MalformedReport(str(error)) from None
 
 
+def _is_koordinators(nrt: Nrt) -> bool:
+    """koordlet writes no attributes. An exporter that has taken the NRT over does, and may leave koordlet's marks."""
+    metadata = nrt.metadata
+    return not nrt.attributes and (
+        "node.koordinator.sh/cpu-topology" in metadata.annotations
+        or metadata.labels.get("app.kubernetes.io/managed-by") == "Koordinator"
+    )
+
+
+def _check_size(amounts: int, zones: Mapping[int, Zone]) -> None:
+    if amounts * len(zones) > MAX_CELLS:
+        raise ValueError(f"it has {amounts} amounts for {len(zones)} zones, which is beyond any machine")
+
+
 def _exact(nrt: Nrt, attributes: Mapping[str, str], zones: Mapping[int, Zone]) -> Report:
     def text(name: Name) -> str:
         return attributes.get(name, "")
 
     ids = tuple(zones)
+    _check_size(
+        sum(text(name).count(mark) for name in (Name.UNLISTED, Name.PODS, Name.MAYBE_HELD) for mark in "=,"), zones
+    )
     policy = Policy(
         *_topology_policy(nrt, attributes),
         static_cpus=text(Name.CPU_POLICY) == "static",
@@ -63,9 +86,9 @@ def _exact(nrt: Nrt, attributes: Mapping[str, str], zones: Mapping[int, Zone]) -
     _check_devices(holdings, amounts)
     blocks = count_blocks(len(ids), (share for holding in holdings for share in holding.memory))
     if text(Name.MEMORY_GROUPS):
-        groups = tuple(compact.parse_zones(group, ids) for group in text(Name.MEMORY_GROUPS).split(";"))
-        if len(groups) != len(ids):
+        if text(Name.MEMORY_GROUPS).count(";") + 1 != len(ids):
             raise ValueError(f"{Name.MEMORY_GROUPS} does not have one entry for each zone")
+        groups = tuple(compact.parse_zones(group, ids) for group in text(Name.MEMORY_GROUPS).split(";"))
     else:
         groups = _used_alone(blocks)
     free_cpus = parse_list(text(Name.FREE_CPUS)) & layout.allocatable
@@ -141,6 +164,7 @@ def _amounts(zones: Mapping[int, Zone]) -> _Amounts:
     for position, zone in enumerate(zones.values()):
         for resource in zone.resources:
             amounts.setdefault(resource.name, {})[1 << position] = _amount(resource)
+    _check_size(len(amounts), zones)
     return amounts
 
 

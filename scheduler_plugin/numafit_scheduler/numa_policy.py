@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from numafit.admission import Admitted, admit
 from numafit.admission.masks import narrowest
 from numafit.bits import ids_of, mask_of, union
+from numafit.cache import sized_cache
 from numafit.demand import Demand, Request, Role
 from numafit.policy import TopologyPolicy
 from numafit.resources import CPU, is_memory
@@ -21,6 +22,9 @@ QOS_LEVEL = "katalyst.kubewharf.io/qos_level"
 ENHANCEMENT = "katalyst.kubewharf.io/memory_enhancement"
 MAIN_CONTAINER = "kubernetes.io/main-container-name"
 
+MAX_ALLOCATIONS = 512  # that are checked against one policy
+
+_TOO_MANY = "the kubelet can pick the pod's devices in too many ways to be sure of numa_binding"
 _DEDICATED = "dedicated_cores"
 _LEVELS = (_DEDICATED, "shared_cores", "reclaimed_cores", "system_cores")
 
@@ -83,11 +87,14 @@ def untouched(state: NodeState, resource: str) -> int:
     return mask_of(zone for zone, a in enumerate(amounts) if a is None or a.available == a.allocatable)
 
 
-@lru_cache(4096)
+@sized_cache(1 << 16, lambda _cause, _state, demand, *_: demand.size)
 def breach(state: NodeState, demand: Demand, policy: NumaPolicy, aligned: frozenset[str]) -> str:
     """How an allocation that the kubelet may make would break the policy. The pod must be admissible."""
     request = demand.containers[policy.main]
-    for holding in _holdings_of_main(state, demand, policy.main):
+    before, after = (_holdings_after(state, demand, count) for count in (policy.main, policy.main + 1))
+    if len(before) * len(after) > MAX_ALLOCATIONS or _may_stray(state, demand, aligned):
+        return _TOO_MANY
+    for holding in dict.fromkeys(_added(earlier, whole, request) for whole in after for earlier in before):
         if cause := misalignment(state.machine, request, holding, policy, aligned):
             return cause
     if policy.exclusive:
@@ -133,25 +140,33 @@ def misalignment(
     return ""
 
 
+@lru_cache(1024)
 def _width(machine: Machine, resource: str, need: int) -> int:
     idle, zones = NodeState.idle(machine), ids_of(machine.all_zones)
     amounts = (idle.amounts(zone).get(resource) for zone in zones)
     return narrowest([amount.capacity for amount in amounts if amount], need, otherwise=1)
 
 
-def _holdings_of_main(state: NodeState, demand: Demand, main: int) -> list[Holding]:
-    """What the pod holds once that container is admitted, less what the lasting ones before it hold."""
+def _holdings_after(state: NodeState, demand: Demand, count: int) -> list[Holding]:
+    """What the pod may hold once so many of its containers are admitted."""
+    verdict = admit(state, replace(demand, containers=demand.containers[:count])) if count else None
+    return [outcome.holding for outcome in verdict.outcomes] if isinstance(verdict, Admitted) else [Holding()]
 
-    def after(count: int) -> list[Holding]:
-        verdict = admit(state, replace(demand, containers=demand.containers[:count])) if count else None
-        return [outcome.holding for outcome in verdict.outcomes] if isinstance(verdict, Admitted) else [Holding()]
 
-    request = demand.containers[main]
-    return [_added(before, whole, request) for whole in after(main + 1) for before in after(main)]
+def _may_stray(state: NodeState, demand: Demand, aligned: Collection[str]) -> bool:
+    """Whether a split of devices that the model did not list could break the policy where the listed ones do not."""
+    verdict, machine = admit(state, demand), state.machine
+    if not isinstance(verdict, Admitted) or verdict.exhaustive or machine.policy.unknown_options:
+        return False
+    beyond_cpus = verdict.zones & ~machine.cpus.zones_of(verdict.outcomes[0].holding.cpus)
+    return bool(beyond_cpus) or any(resource in aligned for resource, _ in demand.pod.devices)
 
 
 def _added(before: Holding, whole: Holding, request: Request) -> Holding:
-    """What it took over from an init container cannot be told from the rest, so then the rest counts as its own."""
+    """What one container holds: all that the pod holds after it, less what the lasting ones before it hold.
+
+    What it took over from an init container cannot be told from the rest, so then the rest counts as its own.
+    """
 
     def grown(now: tuple[Share, ...], earlier: tuple[Share, ...], asked: Mapping[str, int]) -> tuple[Share, ...]:
         fresh = [share for share in now if share not in earlier and asked.get(share.resource)]

@@ -38,6 +38,13 @@ def exported(exporter, node, machine, listed):
     return nrt | {"attributes": [{"name": name, "value": value} for name, value in attributes.items()]}
 
 
+def koordinators(paper):
+    """As koordlet writes it: everything is available, whatever runs, and it has no attributes."""
+    nrt = exported("no-fingerprint", paper.name, paper.state.machine, [])
+    marks = {"annotations": {"node.koordinator.sh/cpu-topology": "{}"}}
+    return nrt | {"metadata": nrt["metadata"] | marks, "topologyPolicies": ["None"]}
+
+
 def poll(rig, exporter, node="n1", also=()):
     """The exporter looks at one of the rig's paper nodes. `also` has further (manifest, holding) pairs."""
     paper = rig.nodes[node]

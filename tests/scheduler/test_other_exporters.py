@@ -9,7 +9,7 @@ from numafit_scheduler.ledger.ledger import GHOST_SECONDS
 from numafit_scheduler.rules.rule import Why
 from testbed import container, pod
 from testbed.paper import GPU, POLICY
-from tests.scheduler.exporters import EXPORTERS, poll
+from tests.scheduler.exporters import EXPORTERS, koordinators, poll
 from tests.scheduler.rig import guaranteed
 
 TWO_POLLS = 131
@@ -246,3 +246,19 @@ def test_charges_carry_over_when_the_agent_replaces_another_exporter_and_back(ri
     assert len(outlook(rig).flights) == 1
     poll(rig, exporter)
     assert len(outlook(rig).flights) == 1
+
+
+def test_koordinators_nrt_takes_no_zoned_pods_and_the_message_says_what_to_do(rig):
+    rig.put_nrt(koordinators(rig.add_node("n1", report=False)))
+    rig.create(guaranteed("zoned", cpu=4), pod("plain", container(), schedulerName="numafit"))
+
+    assert rig.schedule() == {"plain": "n1"}
+    assert all(word in rig.message("zoned") for word in ("Koordinator", "NodeTopologyReport", "numafit-agent"))
+
+
+def test_the_agent_is_trusted_though_koordinators_marks_are_still_on_the_nrt(rig):
+    paper = rig.add_node("n1", report=False)
+    rig.put_nrt(paper.nrt() | {"metadata": koordinators(paper)["metadata"]})
+    rig.create(guaranteed("zoned", cpu=4))
+
+    assert rig.schedule() == {"zoned": "n1"}

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from numafit.policy import TopologyPolicy
+from numafit.admission.hang import may_hang
+from numafit.nrt.decode import KOORDINATOR
+from numafit.policy import Option, TopologyPolicy
 from numafit_kubectl.doctor.finding import Finding, Level
 from numafit_kubectl.doctor.installation import Installation, Program
 from numafit_scheduler.ledger.ledger import NO_REPORT, OVERDUE
@@ -28,6 +30,10 @@ def check_report(node: NodeInfo, installation: Installation) -> Iterator[Finding
         yield Finding(Level.ERROR, "there is no NRT, so no zoned pod is placed", read_log if has_pod else install)
     elif distrust == OVERDUE:
         yield Finding(Level.ERROR, "the NRT does not follow the node's pods, so its agent is dead or hung", read_log)
+    elif KOORDINATOR in distrust:
+        problem = "Koordinator's agent writes the NRT and always shows every zone as free, so no zoned pod is placed"
+        fix = "Start koordlet with --feature-gates=NodeTopologyReport=false there, and run numafit-agent in its place."
+        yield Finding(Level.ERROR, problem, fix)
     elif report is None:
         yield Finding(
             Level.ERROR, distrust, "kubectl delete noderesourcetopology NODE, and its exporter writes it anew"
@@ -80,6 +86,13 @@ def check_settings(node: NodeInfo, _: Installation) -> Iterator[Finding]:
     if not policy.static_memory:
         fix = f"Set memoryManagerPolicy: Static and reservedMemory. {_RESTART.format('memory_manager_state')}"
         yield Finding(Level.WARNING, "the memory manager policy is None, so memory is not aligned", fix)
+    if may_hang(node.ledger.report.state):
+        problem = (
+            f"a fault of {Option.ACROSS_ZONES} with {Option.FULL_CORES} hangs the kubelet on some numbers of CPUs;"
+            " numafit keeps such pods away, but other schedulers do not"
+        )
+        fix = f"Reserve whole cores, or turn one of the two options off. {_RESTART.format('cpu_manager_state')}"
+        yield Finding(Level.WARNING, problem, fix)
     for option in policy.unknown_options:
         problem = f"numafit does not know the kubelet's option {option}, and binds only where room is ample"
         yield Finding(Level.WARNING, problem, "Upgrade numafit, or turn the option off.")

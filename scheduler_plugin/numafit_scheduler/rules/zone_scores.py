@@ -11,6 +11,7 @@ import numpy as np
 from numafit.admission import Admitted, admit
 from numafit.admission.masks import masks_of_width, total_distance
 from numafit.bits import ids_of
+from numafit.cache import sized_cache
 from numafit.demand import Amounts, Demand
 from numafit.zones import Machine, NodeState, PerZone
 from numafit_scheduler.rules.resources import ResourceWeight
@@ -20,6 +21,7 @@ from numafit_scheduler.state.zone_columns import ZoneColumns, needs_of, pinned_f
 
 _STEP = 12  # what each zone costs under LeastNUMANodes: 100 // 8, for the kubelet's usual limit of zones
 _MAX_SETS = 1000  # of zones that are compared for their distance
+_MAX_PAIRS = 150_000  # of zones in all those sets together
 
 
 class ZoneScoring(Args, frozen=True):
@@ -31,7 +33,7 @@ class ZoneScores:
     def __init__(self, columns: ZoneColumns, scoring: ZoneScoring) -> None:
         self._columns, self._type = columns, scoring.type
         self._weights = {resource.name: resource.weight or 1 for resource in scoring.resources}
-        self.exact = lru_cache(1024)(self._exact)
+        self.exact = sized_cache(1 << 14, lambda _score, _state, demand: demand.size)(self._exact)
 
     def estimate(self, demand: Demand, feasible: Mask) -> Numbers | None:
         """For all nodes, as if the pod went whole to the lowest zone that holds it. That is exact for most pods."""
@@ -96,7 +98,8 @@ def _by_width(width: Any, closest: bool) -> Any:
 
 def _is_closest(machine: Machine, zones: int) -> bool:
     distances, width = machine.distances, zones.bit_count()
-    if comb(len(distances), width) > _MAX_SETS:
+    sets = comb(len(distances), width)
+    if sets > _MAX_SETS or sets * width * width > _MAX_PAIRS:
         return False
     return not distances or total_distance(distances, zones) == _least_distance(distances, width)
 

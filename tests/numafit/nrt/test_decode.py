@@ -127,8 +127,16 @@ def test_an_unknown_policy_is_not_taken_for_none():
         ({"unlisted": f"{GPU}@0-1=9/9/9"}, "than its zones"),
         ({"unlisted": f"{GPU}@=1/1/2"}, "capacity/allocatable/available"),
         ({"unlisted": f"{GPU}@=1/1"}, "capacity/allocatable/available"),
+        ({"caches": "0-16383;" * 9000}, "more than 8192 entries"),
+        ({"pods": "uid -;" * 9000}, "more than 8192 entries"),
+        ({"pods": "uid -" + " 0=," * 300_000}, "beyond any machine"),
     ],
 )
 def test_malformed_attributes_are_refused(changed, message):
     with pytest.raises(MalformedReport, match=message):
         read_example(**changed)
+
+
+def test_the_empty_nrt_with_which_koordinators_agent_starts_is_known_by_its_label():
+    with pytest.raises(MalformedReport, match="Koordinator"):
+        read(metadata={"labels": {"app.kubernetes.io/managed-by": "Koordinator"}})

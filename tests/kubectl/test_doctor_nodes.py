@@ -1,0 +1,34 @@
+"""The doctor's checks of single nodes, without a cluster."""
+
+from msgspec.structs import replace
+
+from numafit.policy import Option, TopologyPolicy
+from numafit_kubectl.doctor.installation import Installation
+from numafit_kubectl.doctor.nodes import check_report, check_settings
+from testbed.paper import POLICY
+from tests.scheduler.exporters import koordinators
+from tests.scheduler.rig import Rig
+
+
+def findings(check, rig):
+    rig.cluster.review()
+    return list(check(rig.cluster.nodes["n1"], Installation(None)))
+
+
+def test_koordinators_agent_is_named_with_the_gate_that_stops_it():
+    rig = Rig()
+    rig.put_nrt(koordinators(rig.add_node("n1", report=False)))
+
+    (finding,) = findings(check_report, rig)
+    assert "Koordinator's agent" in finding.problem
+    assert "NodeTopologyReport=false" in finding.fix
+
+
+def test_a_kubelet_that_can_hang_is_named_until_whole_cores_are_reserved():
+    options = ((Option.ACROSS_ZONES, "true"), (Option.FULL_CORES, "true"))
+    policy = replace(POLICY, topology=TopologyPolicy.RESTRICTED, cpu_options=options)
+    for cpus, count in ((7, 1), (6, 0)):
+        rig = Rig()
+        rig.add_node("n1", (cpus,) * 4, policy=policy, zone_size=8)
+
+        assert ["hangs the kubelet" in finding.problem for finding in findings(check_settings, rig)] == [True] * count
