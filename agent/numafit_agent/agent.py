@@ -1,7 +1,8 @@
-"""The agent's loop: triggers -> coalesce -> snapshot -> build -> changed? -> publish."""
+"""The agent's loop: triggers -> coalesce -> snapshot -> build -> changed? -> publish or touch."""
 
 import asyncio
 import logging
+import math
 import time
 from typing import Any
 
@@ -21,7 +22,8 @@ from numafit_agent.podresources import PodResources
 from numafit_agent.policy_source import PolicySource
 from numafit_agent.printer import Printer
 from numafit_agent.publisher import Publisher
-from numafit_agent.reporter import Reporter
+from numafit_agent.reporter import Look, Reporter
+from numafit_agent.touches import Touches
 from numafit_agent.triggers import Trigger, Triggers
 from numafit_agent.unready import NoKubelet, Unready
 
@@ -47,6 +49,8 @@ class Agent:
         if api and not options.no_publish:
             self._outlet = Publisher(api, options.node_name, lambda: prompt(Trigger.NRT), metrics.writes.inc)
             self.watches.append(self._outlet.watch)
+        self._touches = Touches(options.touch_after, options.touch_interval)
+        self._touch_timer: asyncio.TimerHandle | None = None
         self._problem = "no report has been made yet"
         self._logged = ""
         self._failing_since: float | None = None
@@ -99,13 +103,29 @@ class Agent:
         if look.held_back:
             return
         self._metrics.scanned(look.report)
-        if await self.publish(look.nrt):
+        if took_a_write := await self.publish(look.nrt):
             self._metrics.publish_delay.observe(time.monotonic() - since)
         if self._logged:
             log.info("reporting again")
         self._problem = self._logged = ""
         self._failing_since = self._unanswered_since = None
         self._backoff.reset()
+        await self._touch_if_due(look, took_a_write)
+
+    async def _touch_if_due(self, look: Look, took_a_write: bool) -> None:
+        """It follows a look, so only a report that was just found to be true is touched."""
+        if not isinstance(self._outlet, Publisher):
+            return
+        loop, touches = asyncio.get_running_loop(), self._touches
+        touches.published(look.cache_inputs, took_a_write, loop.time())
+        if touches.next_at <= loop.time():
+            if await self._outlet.touch():
+                self._metrics.touches.inc()
+            touches.wrote(loop.time())  # one that failed is not repeated: the API server may be overloaded
+        if self._touch_timer:
+            self._touch_timer.cancel()
+        if touches.next_at < math.inf:
+            self._touch_timer = loop.call_at(touches.next_at, self._triggers.prompt, Trigger.TOUCH)
 
     async def _fail(self, problem: Unready) -> None:
         self._failing_since = self._failing_since or self._busy_since or 0

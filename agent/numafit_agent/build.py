@@ -15,6 +15,7 @@ from numafit_agent.grants import NOTHING, Block, Grant, together
 from numafit_agent.inventory import machine_of, positions
 from numafit_agent.memory_table import with_recorded_memory
 from numafit_agent.snapshot import Snapshot
+from numafit_agent.touches import CacheInputs
 
 DEPARTED = "(departed)"  # in place of a UID, for what the release of pods that are gone may lose
 
@@ -53,13 +54,22 @@ def fingerprint_of(snapshot: Snapshot, report: Report, census: Census, excluded:
     """Over the pods that scheduler-plugins' cache counts, which include finished ones until they are deleted."""
     if snapshot.known is None:
         return None
-    devices = [
-        pool.resource for pool in report.state.machine.devices if pool.resource not in excluded and any(pool.classes)
-    ]
+    devices = _listed_devices(report.state.machine, excluded)
     demands = {key: pod.demand for key, pod in snapshot.known.items() if pod.finished}
     demands |= {member.key: member.demand for member in census.members if member.demand}
     pods = (key for key, demand in demands.items() if is_exclusive(demand, devices))
     return Fingerprint(digest(pods), Method.EXCLUSIVE)
+
+
+def cache_inputs_of(snapshot: Snapshot, report: Report, excluded: Container[str]) -> CacheInputs:
+    """numafit's own pods are left out, so that a cluster in which it places all zoned pods pays for no touch."""
+    devices = _listed_devices(report.state.machine, excluded)
+    others = (pod for _, pod in sorted((snapshot.known or {}).items()) if not pod.bound_by_numafit)
+    return CacheInputs(report.state.machine, tuple(pod for pod in others if is_exclusive(pod.demand, devices)))
+
+
+def _listed_devices(machine: Machine, excluded: Container[str]) -> list[str]:
+    return [pool.resource for pool in machine.devices if pool.resource not in excluded and any(pool.classes)]
 
 
 def _holdings(

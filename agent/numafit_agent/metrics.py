@@ -24,6 +24,7 @@ class Metrics(Collector):
         self.triggers = Counter("numafit_agent_triggers", "Reasons to look again.", ["trigger"], registry=registry)
         self.looks = Counter("numafit_agent_looks", "Looks at the kubelet.", registry=registry)
         self.writes = Counter("numafit_agent_writes", "Writes of the NRT.", registry=registry)
+        self.touches = Counter("numafit_agent_touches", "Writes that left the report as it was.", registry=registry)
         self.errors = Counter("numafit_agent_errors", "Looks and writes that failed.", ["stage"], registry=registry)
         self.calls = Counter("numafit_agent_kubelet_calls", "PodResources calls.", ["method"], registry=registry)
         for stage in ("api", "hardware", "internal", "kubelet", "policy", "rival"):

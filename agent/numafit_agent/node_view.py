@@ -14,6 +14,8 @@ from numafit.resources import is_extended
 from numafit_agent.grants import PodKey
 from numafit_agent.triggers import Trigger
 
+_PLACEMENT_ANNOTATION = "numafit/placement"  # which numafit's scheduler gives to every pod that it binds
+
 
 class KnownPod(Struct, frozen=True):
     uid: str  # the kubelet's
@@ -23,6 +25,7 @@ class KnownPod(Struct, frozen=True):
     finished: bool = False
     static: bool = False
     created: float = 0  # in seconds since the epoch
+    bound_by_numafit: bool = False
 
 
 class NodeView:
@@ -63,7 +66,8 @@ class NodeView:
         key, uid = (pod.metadata.namespace, pod.metadata.name), pod.kubelet_uid
         running, static = pod.status.phase == "Running", uid != pod.metadata.uid
         created = datetime.fromisoformat(pod.metadata.creation_timestamp).timestamp()
-        known = KnownPod(uid, demand_of(pod.spec), pod.admitted, running, pod.finished, static, created)
+        by_numafit = _PLACEMENT_ANNOTATION in pod.metadata.annotations
+        known = KnownPod(uid, demand_of(pod.spec), pod.admitted, running, pod.finished, static, created, by_numafit)
         before, self.pods[key] = self.pods.get(key), known
         if known.demand.may_be_zoned and known != before:
             self._prompt(Trigger.POD if known.finished else Trigger.POD_PROGRESS)

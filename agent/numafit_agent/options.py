@@ -22,6 +22,11 @@ def _config_uri(text: str) -> str:
     return text
 
 
+def _durations(text: str) -> tuple[float, ...]:
+    """Zeros are left out, so that 0 turns the option off as it does the other durations."""
+    return tuple(filter(None, map(duration, text.split(",")))) if text else ()
+
+
 @dataclass(frozen=True)
 class AgentOptions(ServiceOptions):
     hostname: str | None = option("The Node's name. Without either, the host name.", str, "NAME", env="NODE_NAME")
@@ -71,6 +76,19 @@ class AgentOptions(ServiceOptions):
     )
     config: Path | None = option("An RTE or NFD file that lists resources to exclude.", optional_path, "FILE")
     pods_fingerprint: bool = switch("Publish the pod fingerprint that scheduler-plugins' cache needs.", default=True)
+    touch_after: tuple[float, ...] = option(
+        "Touch the NRT this long after a change in the zoned pods that numafit did not bind, so that scheduler-plugins"
+        " tries its pods again. One delay should exceed its cacheResyncPeriodSeconds. 0 turns this off.",
+        _durations,
+        "DURATION,...",
+        default="7s,20s",
+    )
+    touch_interval: float = option(
+        "Also touch an NRT that has not been written for this long, even on an idle node. 0 turns this off.",
+        duration,
+        "DURATION",
+        default="0",
+    )
     oneshot: bool = switch("Report once and exit.")
     no_publish: bool = switch("Print the NRT instead of writing it to the cluster.")
     output: str = option("How to print it: yaml or json.", one_of("yaml", "json"), "FORMAT", default="yaml")

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Hashable
+from datetime import UTC, datetime
 from http import HTTPStatus
 
 import msgspec
@@ -13,7 +14,7 @@ from numafit.kube.client import Api, ApiError, object_path
 from numafit.kube.objects import Metadata, OwnerReference
 from numafit.kube.watch import Watch, pages
 from numafit.nrt.encode import as_attributes
-from numafit.nrt.wire import FINGERPRINT_ANNOTATION, NRT_PATH, Name, OwnedMetadata, OwnedNrt
+from numafit.nrt.wire import FINGERPRINT_ANNOTATION, NRT_PATH, TOUCHED_ANNOTATION, Name, OwnedMetadata, OwnedNrt
 from numafit_agent.rival import Rival
 from numafit_agent.unready import Unready
 
@@ -28,6 +29,7 @@ class Publisher:
     def __init__(self, api: Api, node: str, on_change: Callable[[], None], on_write: Callable[[], None]) -> None:
         self._api, self._node, self._on_change, self._on_write = api, node, on_change, on_write
         self._selector = f"metadata.name={node}"
+        self._node_uid = ""
         self._live: OwnedNrt | None = None  # in the cluster, as far as we know
         self._wanted: OwnedNrt | None = None
         # The hashes of what our last answered write held, and each write since. One that timed out may still land.
@@ -68,38 +70,60 @@ class Publisher:
             await self._reconcile(node_uid)
         self._has_given_way = is_contested
 
-    async def _reconcile(self, node_uid: str) -> bool:
+    async def touch(self) -> bool:
+        """Changes an annotation alone, so that watchers get an update. Returns whether that worked.
+
+        A failure is no fault, since the report in the cluster is still true.
+        """
+        try:
+            return await self._reconcile(self._node_uid, touch=True)
+        except Unready as problem:
+            log.warning("the NRT was not touched: %s", problem)
+            return False
+
+    async def _reconcile(self, node_uid: str, touch: bool = False) -> bool:
+        self._node_uid = node_uid
         if not node_uid:
             raise Unready("api", f"there is no Node {self._node}: pass its name as --hostname")
         if self.watch.problem:
             raise Unready("api", self.watch.problem)
         try:
             try:
-                return await self._write(node_uid)
+                return await self._write(touch)
             except ApiError as error:
                 if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                     raise
             await self._refetch()
-            return await self._write(node_uid)
+            return await self._write(touch)
         except (ApiError, msgspec.DecodeError) as error:
             raise Unready("api", f"cannot write the NRT: {error}") from None
 
-    async def _write(self, node_uid: str) -> bool:
-        assert self._wanted
-        live = self._live
-        kept = live.metadata if live else OwnedMetadata(self._node)
-        metadata = replace(
+    def _is_current(self) -> bool:
+        live, wanted = self._live, self._wanted
+        return bool(live and wanted and _content(live) == _content(wanted) and live.metadata == self._metadata())
+
+    def _metadata(self) -> OwnedMetadata:
+        """What the NRT has, with the Node as its owner and without RTE's annotations."""
+        kept = self._live.metadata if self._live else OwnedMetadata(self._node)
+        return replace(
             kept,
             annotations={key: value for key, value in kept.annotations.items() if not key.startswith(_RTE_ANNOTATIONS)},
-            owner_references=(OwnerReference("v1", "Node", self._node, node_uid),),
+            owner_references=(OwnerReference("v1", "Node", self._node, self._node_uid),),
         )
-        nrt = replace(self._wanted, metadata=metadata)
-        if live and _content(live) == _content(nrt) and metadata == kept:
+
+    async def _write(self, touch: bool) -> bool:
+        assert self._wanted
+        if self._is_current() and not touch:
             return False
+        metadata = self._metadata()
+        if touch:
+            now = datetime.now(UTC).isoformat(timespec="milliseconds")
+            metadata = replace(metadata, annotations=metadata.annotations | {TOUCHED_ANNOTATION: now})
+        nrt = replace(self._wanted, metadata=metadata)
         sent = hash(_content(nrt))
         if sent not in self._sent:
             self._sent.append(sent)
-        method, path = ("PUT", object_path(NRT_PATH, self._node)) if live else ("POST", NRT_PATH)
+        method, path = ("PUT", object_path(NRT_PATH, self._node)) if self._live else ("POST", NRT_PATH)
         reply = await self._api.request(method, path, nrt, timeout=WRITE_SECONDS)
         self._keep_newer(msgspec.json.decode(reply, type=OwnedNrt))
         # Each write names the version that it replaces, so the API server will now refuse the earlier ones.
@@ -124,8 +148,7 @@ class Publisher:
             self._rival.overwrote(time.monotonic())
             log.warning("someone else changed the NRT %s", self._node)
         # A write of our own needs correcting too, if it lands after the report has changed again.
-        is_wanted = self._wanted is not None and _content(self._wanted) == content
-        if not (is_ours and is_wanted) or only_metadata_changed:
+        if not self._is_current():
             self._on_change()
 
     def _put_malformed(self, metadata: Metadata, _: str) -> None:

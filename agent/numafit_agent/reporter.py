@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from numafit.nrt import Report, encode
 from numafit.nrt.wire import OwnedNrt
-from numafit_agent.build import build_report, fingerprint_of
+from numafit_agent.build import build_report, cache_inputs_of, fingerprint_of
 from numafit_agent.census import ADMISSION_SECONDS, LAG_SECONDS, Census, Doubt, take_census
 from numafit_agent.inventory import describe_pci
 from numafit_agent.observer import Observer
 from numafit_agent.options import AgentOptions
+from numafit_agent.touches import CacheInputs
 from numafit_agent.triggers import Trigger
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ class Look(Struct, frozen=True):
     nrt: OwnedNrt
     held_back: bool
     again_in: float | None  # seconds until another look, if this one left doubts
+    cache_inputs: CacheInputs | None
 
 
 class Reporter:
@@ -54,7 +56,8 @@ class Reporter:
         held_back, again_in = self._weigh(doubts, LAG_SECONDS if has_news else ADMISSION_SECONDS)
         if not held_back:
             self._census = census
-        return Look(report, nrt, held_back, again_in)
+        cache_inputs = cache_inputs_of(snapshot, report, self._excluded) if report.fingerprint else None
+        return Look(report, nrt, held_back, again_in, cache_inputs)
 
     def _weigh(self, doubts: tuple[Doubt, ...], longest_hold: float) -> tuple[bool, float | None]:
         """Most doubts clear within milliseconds and with no event, so looks follow quickly at first, then slow down."""

@@ -22,6 +22,7 @@ class Trigger(Enum):
     HARDWARE = "hardware was plugged or unplugged", 0.1
     NRT = "the NRT was changed by someone else", 0.0
     POLL = "the poll", 0.0
+    TOUCH = "a touch of the NRT is due", 0.0
     RETRY = "the last look was not final", 0.0
 
     @property

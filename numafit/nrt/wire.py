@@ -18,6 +18,7 @@ ZONE_TYPE = "Node"
 # scheduler-plugins skips zones of any other type. It drops ids above 64 by itself, but panics on exactly 64.
 SHIELDED_ZONE_ID, SHIELDED_ZONE_TYPE = 64, "NUMANode"
 FINGERPRINT_ANNOTATION = "topology.node.k8s.io/fingerprint"
+TOUCHED_ANNOTATION = "numafit/touched"  # when the agent last wrote the NRT only so that watchers get an update
 
 
 class Name(StrEnum):

@@ -51,7 +51,7 @@ def eventually(read, expected):
 
 
 class Rig:
-    """The poll is off unless a test asks for it, so whatever the agent notices, an event told it."""
+    """The poll and touches are off unless a test asks for them, so whatever the agent notices, an event told it."""
 
     def __init__(self, cluster, node):
         self.cluster, self.api, self.node = cluster, cluster.api, node
@@ -61,7 +61,7 @@ class Rig:
     def start(self, *flags, ready=True):
         self.stop()
         (self.cluster.dir / f"agent-{self.node.name}.log").unlink(missing_ok=True)
-        self.agent = start_agent(self.cluster, self.node, "--sleep-interval=0", *flags)
+        self.agent = start_agent(self.cluster, self.node, "--sleep-interval=0", "--touch-after=0", *flags)
         if ready:
             self.agent.wait_ready()
         return self

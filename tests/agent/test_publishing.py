@@ -3,11 +3,13 @@
 import asyncio
 import functools
 import json
+from itertools import pairwise
 
+import msgspec
 import pytest
 
 from numafit.kube.client import Api, ApiError
-from numafit.nrt import NRT_PATH
+from numafit.nrt import NRT_PATH, Nrt, decode
 from numafit.nrt.fingerprint import digest
 from numafit.nrt.wire import API_VERSION, KIND, Attribute, Name, OwnedNrt, Zone
 from numafit_agent.publisher import Publisher
@@ -37,6 +39,10 @@ def content(nrt):
     return {key: value for key, value in nrt.items() if key != "metadata"}
 
 
+def touched_at(nrt):
+    return nrt["metadata"].get("annotations", {}).get("numafit/touched")
+
+
 def test_the_nrt_is_sorted_and_owned_by_the_node(rig):
     nrt, node = rig.nrt(), rig.api.get("/api/v1/nodes/shared")
     owner = {"apiVersion": "v1", "kind": "Node", "name": "shared", "uid": node["metadata"]["uid"]}
@@ -47,7 +53,7 @@ def test_the_nrt_is_sorted_and_owned_by_the_node(rig):
 
 
 def test_polls_unzoned_pods_and_a_crash_cause_no_write(rig):
-    rig.start("--sleep-interval=50ms")
+    rig.start("--sleep-interval=50ms", "--touch-after=1ms")
     before = rig.nrt()
     rig.run("best-effort", container())
     rig.run("burstable", container(cpu=1))
@@ -76,6 +82,26 @@ def test_the_fingerprint_is_of_the_pods_that_scheduler_plugins_counts(rig):
     rig.api.delete_pod("gpu", grace=0)
     eventually(lambda: rig.attribute("nodeTopologyPodsFingerprint"), digest([("default", "guaranteed")]))
     assert rig.start("--pods-fingerprint=false").attribute("nodeTopologyPodsFingerprint") is None
+
+
+def test_a_touch_follows_a_pod_of_another_scheduler_and_changes_only_an_annotation(rig):
+    before = rig.start("--touch-after=200ms").nrt()
+    rig.run("theirs", container(cpu=1, memory="1Gi"))
+    wait_for(lambda: rig.agent.metric("numafit_agent_touches_total"), "a touch")
+    versions = rig.versions_since(before)
+    touched = [(a, b) for a, b in pairwise([before, *versions]) if touched_at(a) != touched_at(b)]
+    assert touched
+    for earlier, later in touched:
+        assert content(earlier) == content(later)
+        assert decode(msgspec.convert(earlier, Nrt)) == decode(msgspec.convert(later, Nrt))
+    assert "someone else" not in rig.agent.log
+
+
+def test_a_pod_that_numafit_bound_causes_no_touch(rig):
+    rig.start("--sleep-interval=50ms", "--touch-after=1ms")
+    rig.run("ours", container(cpu=1, memory="1Gi"), annotations={"numafit/placement": "{}"})
+    rig.wait_looks(3)
+    assert rig.agent.metric("numafit_agent_touches_total") == 0
 
 
 def test_an_edit_or_a_delete_is_undone_and_a_label_is_kept(rig):
@@ -238,6 +264,42 @@ def test_another_exporter_is_noticed_among_writes_that_time_out(cluster):
             await writes.publish(8)
 
     with_slow_writes(cluster, scenario)
+
+
+def test_touches_neither_count_as_another_exporter_nor_hide_one(cluster):
+    async def scenario(writes):
+        for _ in range(4):
+            await writes.publish(0)
+            for _ in range(4):
+                assert await writes.publisher.touch()
+                await writes.publisher.watch.list()
+            cluster.api.request("PATCH", f"{NRT_PATH}/{writes.name}", {"zones": FOREIGN_ZONES}, MERGE_PATCH)
+            await writes.publisher.watch.list()
+        with pytest.raises(Unready, match="another exporter"):
+            await writes.publish(0)
+
+    with_slow_writes(cluster, scenario)
+
+
+def test_a_touch_that_times_out_is_no_fault_and_prompts_nothing_when_it_lands(cluster):
+    async def scenario(writes):
+        await writes.publish(0)
+        writes.api.is_slow = True
+        assert not await writes.publisher.touch()
+        writes.prompts.clear()
+        await writes.land_first()
+        assert not writes.prompts
+        assert not await writes.publish(0)
+
+    with_slow_writes(cluster, scenario)
+
+
+def test_an_interval_keeps_an_idle_nrt_touched(rig):
+    before = rig.start("--touch-interval=100ms").nrt()
+    wait_for(lambda: rig.agent.metric("numafit_agent_touches_total") >= 3, "three touches")
+    versions = rig.versions_since(before)
+    assert len({touched_at(nrt) for nrt in versions}) == len(versions) >= 1
+    assert all(content(nrt) == content(before) for nrt in versions)
 
 
 def test_excluded_resources_leave_the_zones_but_not_the_report(rig, tmp_path):
