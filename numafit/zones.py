@@ -78,7 +78,7 @@ class DevicePool(Struct, frozen=True, gc=False):
         return set(map(int.bit_count, self.classes)) == {1}
 
     def count_in(self, zones: int, per_class: Iterable[int]) -> int:
-        return sum(count for members, count in zip(self.classes, per_class, strict=True) if members & zones)
+        return sum([count for members, count in zip(self.classes, per_class, strict=True) if members & zones])
 
 
 class Machine(Struct, frozen=True, cache_hash=True, dict=True):
@@ -102,6 +102,11 @@ class Machine(Struct, frozen=True, cache_hash=True, dict=True):
     @cached_property
     def device_index(self) -> dict[str, int]:
         return {pool.resource: index for index, pool in enumerate(self.devices)}
+
+    @cached_property
+    def in_single_zones(self) -> frozenset[str]:
+        """The resources of which every device is in exactly one zone."""
+        return frozenset(pool.resource for pool in self.devices if pool.classes_are_zones)
 
     def ids(self, zones: int) -> list[int]:
         """The kernel's ids of a set of zones."""
@@ -145,6 +150,8 @@ class Holding(Struct, frozen=True, gc=False):
 
 def merge_shares(shares: Iterable[Share]) -> tuple[Share, ...]:
     """One share for each resource and set of zones, sorted."""
+    if len(shares := tuple(shares)) < 2:
+        return shares
     sums: dict[tuple[str, int], int] = {}
     for share in shares:
         sums[share.resource, share.zones] = sums.get((share.resource, share.zones), 0) + share.amount

@@ -35,26 +35,33 @@ def pick(
     Raises Hang if the kubelet would never finish.
     """
     picks, steps = _pick(layout, options, candidates, need)
-    (budget or Budget()).spend(steps)
+    if budget:
+        budget.spend(steps)
     return picks
 
 
 @lru_cache(4096)
 def _pick(layout: CpuLayout, options: frozenset[str], candidates: int, need: int) -> tuple[tuple[int, ...], int]:
-    budget, steps = Budget(), _units(layout).steps
+    if not need:
+        return (0,), 0
+    budget, units = Budget(), _units(layout)
+    if not (options or layout.is_uneven):  # the commonest case, with one quota and one habit
+        budget.spend(_steps(units, candidates))
+        return (_packed(_Picker(layout, units, candidates, need), options, False, budget),), budget.spent
     quotas = [(candidates, need)]
     if Option.ACROSS_ZONES in options:
         step = layout.threads_per_core if Option.FULL_CORES in options else 1
-        if need and need % step == 0:
-            budget.spend(steps)
+        if need % step == 0:
+            budget.spend(units.steps)
             quotas = _quotas(layout, candidates, need, step, budget) or quotas
     picks = []
     for habits in _habits(Option.ALIGN_BY_CACHE in options, layout.is_uneven):
         picked = 0
         for zone, count in quotas:
             cpus = candidates & zone & ~picked
-            budget.spend(steps + cpus.bit_count() * (1 + cpus.bit_length() // 2048) // 4)
-            picked |= _packed(layout, options, habits, cpus, count, budget)
+            budget.spend(_steps(units, cpus))
+            picker = _Picker(layout, units, cpus, count, habits.overreaches)
+            picked |= _packed(picker, options, habits.before_1_34, budget)
         if picked not in picks:
             picks.append(picked)
     return tuple(picks), budget.spent
@@ -91,6 +98,11 @@ def _units(layout: CpuLayout) -> _Units:
     return _Units(zones_are_outer, outer, inner, smallest, cores, steps)
 
 
+def _steps(units: _Units, candidates: int) -> int:
+    """What it costs to pick among these CPUs."""
+    return units.steps + candidates.bit_count() * (1 + candidates.bit_length() // 2048) // 4
+
+
 def _cores_in(layout: CpuLayout, units: Sequence[int]) -> list[list[int]]:
     """For each unit, the cores that have a CPU in it, in their order."""
     places = _places(layout.cores)
@@ -120,10 +132,9 @@ def _caches(layout: CpuLayout) -> tuple[int, ...]:
 class _Picker:
     """Units come in the order of fewest candidates left, then of id, each within the larger unit that holds it."""
 
-    def __init__(self, layout: CpuLayout, candidates: int, need: int, overreaches: bool = False) -> None:
+    def __init__(self, layout: CpuLayout, units: _Units, candidates: int, need: int, overreaches: bool = False) -> None:
         self.layout, self.left, self.need, self.overreaches = layout, candidates, need, overreaches
-        self.picked = 0
-        self.units = _units(layout)
+        self.picked, self.units = 0, units
 
     def by_room(self, units: Sequence[int], within: int) -> list[int]:
         left = self.left
@@ -159,12 +170,14 @@ class _Picker:
                 self.take(unit)
 
     def take_by_mean(self, units: Sequence[int], mean: int) -> None:
+        if self.need < mean:
+            return
         for unit in units:
-            if self.need < mean:
-                return
             free = unit & self.left
             if free.bit_count() == mean and (free == unit or (self.overreaches and unit.bit_count() <= self.need)):
                 self.take(unit)
+                if self.need < mean:
+                    return
 
     def take_whole_zones(self) -> None:
         self.take_whole(self.zones())
@@ -202,17 +215,14 @@ class _Picker:
                 self.take(cpus)
 
 
-def _packed(
-    layout: CpuLayout, options: frozenset[str], habits: _Habits, candidates: int, need: int, budget: Budget
-) -> int:
-    picker = _Picker(layout, candidates, need, habits.overreaches)
-    if need >= picker.units.smallest:
+def _packed(picker: _Picker, options: frozenset[str], before_1_34: bool, budget: Budget) -> int:
+    if picker.need >= picker.units.smallest:
         steps = (picker.take_whole_zones, picker.take_whole_sockets)
         for step in steps if picker.units.zones_are_outer else reversed(steps):
             step()
-    if Option.ALIGN_BY_CACHE in options:
-        picker.take_by_cache(habits.before_1_34, budget)
-    if Option.ACROSS_CORES in options:
+    if options and Option.ALIGN_BY_CACHE in options:
+        picker.take_by_cache(before_1_34, budget)
+    if options and Option.ACROSS_CORES in options:
         picker.take_threads(picker.sockets())
     else:
         picker.take_whole_cores()
@@ -223,7 +233,7 @@ def _packed(
 
 def _quotas(layout: CpuLayout, candidates: int, need: int, step: int, budget: Budget) -> list[tuple[int, int]]:
     """Each zone's CPUs and how many to take from them, in the order of taking."""
-    zones = _Picker(layout, candidates, need).zones()
+    zones = _Picker(layout, _units(layout), candidates, need).zones()
     steps_per_zone = -(-union(layout.zones).bit_count() // (step * sum(map(bool, layout.zones))))
     room = [(zone & candidates).bit_count() for zone in zones]
     fewest = -(-need // (step * steps_per_zone))

@@ -63,8 +63,8 @@ class DeviceBook(Struct, frozen=True, gc=False):
     def allocate(
         self, machine: Machine, request: Request, need: int, hint: Hint, budget: Budget | None = None
     ) -> list["DeviceBook"]:
-        pool, budget = self.pool, budget or Budget()
-        budget.spend(8 * _steps(pool))
+        pool, budget, steps = self.pool, budget or Budget(), _steps(self.pool)
+        budget.spend(10 * steps)
         available = sum(self.free) + sum(self.reusable)
         if available < need or not any(pool.allocatable):  # with no healthy device even a limit of 0 is refused
             cause, detail = f"too few {pool.resource} are free for {request}", f"needs {need}, {available} free"
@@ -87,13 +87,15 @@ class DeviceBook(Struct, frozen=True, gc=False):
             splits, sampled = [next(_splits(tier, rest))], False
             if need:  # the pods in flight were given one split too, so what seems used up may be free
                 reach |= union(zones for zones, healthy in zip(pool.classes, pool.allocatable, strict=True) if healthy)
+        elif max(tier) == sum(tier):  # all are of one class, so there is nothing to choose
+            splits, sampled = [tuple([min(rest, count) for count in tier])], self.sampled
         else:
             splits = []
             for split in islice(_splits(tier, rest), MAX_SPLITS + 1):
-                budget.spend(2 * _steps(pool))
+                budget.spend(2 * steps)
                 splits.append(split)
             sampled = self.sampled or len(splits) > MAX_SPLITS
-        budget.spend(3 * _steps(pool) * (1 if sampled else len(splits)))
+        budget.spend(4 * steps * (1 if sampled else len(splits)))
         picks = (tuple(map(add, certain, split)) for split in (splits[:1] if sampled else splits))
         return [self._after(request, taken, reach, sampled) for taken in picks]
 

@@ -38,7 +38,7 @@ def _best_deal(left: dict[int, int], remainder: int, step: int, budget: Budget) 
     best: list[int] = []
     least = None
     for deal in _deals(left, remainder, step, budget):
-        budget.spend(1 + len(left) // 8)
+        budget.spend(2 + (len(left) + len(deal)) // 5)
         after = dict(left)
         for zone in deal:
             after[zone] -= step

@@ -19,14 +19,11 @@ def first_fit(state: NodeState, demand: Demand, budget: Budget | None = None) ->
         return None
     if demand.pod.fractional_bytes:
         return None
-    budget = budget or Budget()
-    budget.spend(len(demand.pod.devices) // 8)
     for resource, count in demand.pod.devices:
-        index = state.machine.device_index.get(resource)
-        if index is not None and not (count and state.machine.devices[index].classes_are_zones):
+        if resource in state.machine.device_index and not (count and resource in state.machine.in_single_zones):
             return None
 
-    draft = _Draft(state, budget)
+    draft = _Draft(state, budget or Budget())
     zones = range(len(state.groups))
     if policy.scope is Scope.POD:
         if (zone := draft.lowest_fit(demand.pod, zones)) is None:
@@ -51,8 +48,7 @@ class _Draft:
         self.held_devices: dict[tuple[str, int], int] = {}
 
     def lowest_fit(self, request: Request, zones: range) -> int | None:
-        steps = 1 + len(request.memory) + len(request.devices)
-        self.budget.spend(steps + steps * len(zones) // 4)
+        self.budget.spend((1 + len(request.memory) + len(request.devices)) * (4 + len(zones)) // 4)
         for zone in zones:
             if self._fits(request, zone):
                 return zone

@@ -73,12 +73,10 @@ def _best_preferred(machine: Machine, offers: Sequence[Offer], budget: Budget) -
     """A merge is preferred only if every resource prefers the very same mask."""
 
     def suits(mask: int) -> bool:
-        for offer in offers:
-            budget.spend(_steps(offer, mask.bit_count()))
-            if not offer.prefers(mask):
-                return False
-        return True
+        budget.spend(steps * (1 + mask.bit_count() // 6))
+        return all(offer.prefers(mask) for offer in offers)
 
+    steps = sum([offer.steps for offer in offers])
     widest = 1 if machine.policy.topology is TopologyPolicy.SINGLE_NUMA_NODE else len(machine.zone_ids)
     for width in range(max(offer.width for offer in offers), widest + 1):
         regions: Iterable[int] = (machine.all_zones,)
@@ -129,7 +127,7 @@ def _all_accepted(machine: Machine, offer: Offer, budget: Budget) -> list[int]:
 
 def _narrowest_accepted(machine: Machine, offer: Offer, budget: Budget) -> int:
     def suits(mask: int) -> bool:
-        budget.spend(_steps(offer, mask.bit_count()))
+        budget.spend(offer.steps * (1 + mask.bit_count() // 6))
         return offer.accepts(mask)
 
     for width in range(offer.width, len(machine.zone_ids) + 1):
@@ -183,7 +181,3 @@ def _by_distance(machine: Machine) -> bool:
 def _closest(machine: Machine, masks: Sequence[int], budget: Budget) -> int:
     budget.spend(sum(2 + mask.bit_count() ** 2 // 12 for mask in masks))
     return min(sorted(masks), key=partial(total_distance, machine.distances), default=0)
-
-
-def _steps(offer: Offer, width: int) -> int:
-    return offer.steps * (1 + width // 6)

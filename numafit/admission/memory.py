@@ -9,7 +9,7 @@ from numafit.admission.budget import Budget
 from numafit.admission.hints import Hint, Offer
 from numafit.admission.masks import Need, masks_covering, masks_of_width, members, narrowest
 from numafit.admission.verdict import Reason, Refused, Stop
-from numafit.bits import ids_of, mask_of
+from numafit.bits import ids_of
 from numafit.demand import Amounts, Request, Role
 from numafit.resources import format_amount
 from numafit.zones import Machine, PerZone, Share, merge_shares
@@ -58,7 +58,7 @@ class MemoryBook(Struct, frozen=True, gc=False):
                 held.append(Share(resource, zones, need))
                 if reused:
                     reusable.append(Share(resource, zones, -reused))
-        groups = tuple(zones if zones >> zone & 1 else group for zone, group in enumerate(self.groups))
+        groups = tuple([zones if zones >> zone & 1 else group for zone, group in enumerate(self.groups)])
         return MemoryBook(tuple(free), groups, merge_shares(held), merge_shares(reusable))
 
     def _zones_for(self, machine: Machine, request: Request, hint: Hint, budget: Budget) -> int:
@@ -104,7 +104,7 @@ class MemoryBook(Struct, frozen=True, gc=False):
         return 1 + len(needs) * (1 + len(self.reusable) // 16)
 
     def _unused(self) -> int:
-        return mask_of(zone for zone, group in enumerate(self.groups) if not group)
+        return sum([1 << zone for zone, group in enumerate(self.groups) if not group])
 
     def _largest_masks(self, unused: int) -> set[int]:
         """Every permitted mask is one of these, or a part of the unused zones."""
@@ -117,7 +117,12 @@ class MemoryBook(Struct, frozen=True, gc=False):
         return all(self.groups[zone] in (0, mask) for zone in ids_of(mask))
 
     def _accepts(self, machine: Machine, needs: Amounts, mask: int) -> bool:
-        return self._permits(mask) and all(self._room(machine, resource, mask) >= need for resource, need in needs)
+        if not self._permits(mask):
+            return False
+        for resource, need in needs:  # noqa: SIM110 - a generator would take twice as long, and this is the hottest test
+            if self._room(machine, resource, mask) < need:
+                return False
+        return True
 
     def _room(self, machine: Machine, resource: str, mask: int) -> int:
         return self._free_in(machine, resource, mask) + self._reusable(resource, mask)

@@ -27,13 +27,15 @@ def explain_misfit(machine: Machine, demand: Demand, request: Request, offers: S
         cause = f"no {offers[0].width} zones together have room for {request}"
 
     # Name the resources that fit nowhere; failing that, those that fit only in different places.
+    rooms = [(offer, list(map(offer.room, zones))) for offer in offers]
     blamed = (
-        [offer for offer in offers if all(offer.room(zone) < offer.need for zone in zones)]
-        or [offer for offer in offers if any(offer.room(zone) < offer.need for zone in zones)]
-        or offers
+        [(offer, room) for offer, room in rooms if max(room) < offer.need]
+        or [(offer, room) for offer, room in rooms if min(room) < offer.need]
+        or rooms
     )
-    detail = ", and ".join(_shortage(offer, zones) for offer in blamed)
-    return Refused(Reason.TOPOLOGY, cause, detail, request.name, tuple(offer.resource for offer in blamed), tied_to)
+    detail = ", and ".join([_shortage(offer, room) for offer, room in blamed])
+    resources = tuple([offer.resource for offer, _ in blamed])
+    return Refused(Reason.TOPOLOGY, cause, detail, request.name, resources, tied_to)
 
 
 def _tie(machine: Machine, demand: Demand, request: Request, offers: Sequence[Offer], zones: int) -> str:
@@ -46,7 +48,7 @@ def _tie(machine: Machine, demand: Demand, request: Request, offers: Sequence[Of
     return f'{init} takes zone {"+".join(map(str, machine.ids(zones)))} and ties "{request.name}" to it'
 
 
-def _shortage(offer: Offer, zones: Sequence[int]) -> str:
-    free = " + ".join(format_amount(offer.resource, offer.room(zone)) for zone in zones)
+def _shortage(offer: Offer, room: Sequence[int]) -> str:
+    free = " + ".join([format_amount(offer.resource, amount) for amount in room])
     noun = "CPUs" if offer.resource == CPU else offer.resource
     return f"needs {format_amount(offer.resource, offer.need)} {noun}, {free} free"

@@ -16,7 +16,6 @@ from numafit.admission.hints import NO_HINT, Hint, merge
 from numafit.admission.memory import MemoryBook
 from numafit.admission.misfit import explain_misfit
 from numafit.admission.verdict import Admitted, Outcome, Reason, Refused, Stop, Undecided, Verdict
-from numafit.bits import union
 from numafit.cache import sized_cache
 from numafit.demand import Demand, Request
 from numafit.policy import Option, Scope, TopologyPolicy
@@ -79,7 +78,7 @@ def _with_caution(state: NodeState, demand: Demand, verdict: Verdict) -> Verdict
 
 def follow_managers(state: NodeState, demand: Demand, budget: Budget | None = None) -> Verdict:
     """The whole model, with no short cut. Raises OutOfSteps."""
-    machine, budget = state.machine, budget or Budget()
+    machine, policy, budget = state.machine, state.machine.policy, budget or Budget()
     pools = zip(machine.devices, state.free_devices, strict=True)
     start = _Books(
         CpuBook(state.free_cpus),
@@ -87,7 +86,7 @@ def follow_managers(state: NodeState, demand: Demand, budget: Budget | None = No
         tuple(DeviceBook(pool, free, (0,) * len(free)) for pool, free in pools),
     )
     try:
-        pod_hint = _align(machine, start, demand, demand.pod, budget) if machine.policy.scope is Scope.POD else None
+        pod_hint = _align(machine, start, demand, demand.pod, budget) if policy.scope is Scope.POD else None
     except Stop as stop:
         return stop.verdict
 
@@ -97,14 +96,13 @@ def follow_managers(state: NodeState, demand: Demand, budget: Budget | None = No
     for container in demand.containers:
         budget.spend(1 + len(container.devices) // 4)
         wanted = [machine.device_index[r] for r, _ in container.devices if r in machine.device_index]
-        policy = machine.policy
         if not (wanted or (container.cpus and policy.static_cpus) or (container.memory and policy.static_memory)):
             continue
         following: list[_Books] = []
         # Branches that differ only in devices which this container does not want have the same choices for it.
-        known: dict[_Books, _Choices | Refused | Undecided] = {}
+        known: dict[_Books | None, _Choices | Refused | Undecided] = {}
         for books in branches:
-            seen = _Books(books.cpus, books.memory, tuple([books.devices[index] for index in wanted]))
+            seen = _seen(books, wanted) if len(branches) > 1 else None
             if (choices := known.get(seen)) is None:
                 try:
                     hint = pod_hint or _align(machine, books, demand, container, budget)
@@ -136,6 +134,11 @@ def follow_managers(state: NodeState, demand: Demand, budget: Budget | None = No
         picks = "devices" if knows_cpus else "CPUs and devices"
         return Undecided(f"depending on which {picks} the kubelet picks, {stops[0].cause}")
     return stops[0]
+
+
+def _seen(books: _Books, wanted: list[int]) -> _Books:
+    """Without the device pools that a container does not want."""
+    return _Books(books.cpus, books.memory, tuple([books.devices[index] for index in wanted]))
 
 
 def _align(machine: Machine, books: _Books, demand: Demand, request: Request, budget: Budget) -> Hint:
@@ -171,14 +174,16 @@ def _allocate(machine: Machine, books: _Books, request: Request, hint: Hint, bud
 
 
 def _admitted(before: NodeState, branches: list[_Books]) -> Admitted:
-    outcomes = [_outcome(before, books) for books in branches]
-    devices = [book for books in branches for book in books.devices]
-    zones = union(o.holding.zones(before.machine) | o.transient.zones(before.machine) for o in outcomes)
-    return Admitted(
-        tuple(outcomes if len(outcomes) == 1 else dict.fromkeys(outcomes)),
-        zones | union(book.reach for book in devices),
-        exhaustive=not any(book.sampled for book in devices),
-    )
+    outcomes, zones, cpus, sampled = [], 0, 0, False
+    for books in branches:
+        outcomes.append(outcome := _outcome(before, books))
+        cpus |= outcome.holding.cpus
+        for share in outcome.holding.memory + outcome.holding.devices + outcome.transient.memory:
+            zones |= share.zones
+        for book in books.devices:
+            zones, sampled = zones | book.reach, sampled or book.sampled
+    distinct = tuple(outcomes if len(outcomes) == 1 else dict.fromkeys(outcomes))
+    return Admitted(distinct, zones | before.machine.cpus.zones_of(cpus), exhaustive=not sampled)
 
 
 def _outcome(before: NodeState, books: _Books) -> Outcome:
