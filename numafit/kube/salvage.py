@@ -68,12 +68,12 @@ def _decode(data: bytes | Raw, kind: type[T]) -> T:
 
 def _salvage(data: bytes | Raw, kind: type[T]) -> T:
     try:
-        return cast(T, _readable_part(Raw(mended(bytes(data))), kind))
+        return cast(T, _readable_part(data, kind))
     except msgspec.ValidationError:  # it is not a JSON object at all
         return kind()
 
 
-def _readable_part(data: Raw, kind: Any) -> Any:
+def _readable_part(data: bytes | Raw, kind: Any) -> Any:
     """Raises ValidationError if no part can be read."""
     try:
         return _decode(data, kind)

@@ -88,9 +88,10 @@ def write_kubeconfig(folder, cluster, user=None):
 
 
 class Tunnel:
-    """Speaks HTTP CONNECT and SOCKS5. It notes what it is asked for, and always leads to the one server."""
+    """Speaks either HTTP CONNECT or SOCKS5. It notes what it is asked for, and always leads to the one server."""
 
-    def __init__(self, server):
+    def __init__(self, server, scheme):
+        self._greet = {"http": self._greet_http, "socks5": self._greet_socks}[scheme]
         self._server, self.hosts, self.logins, self.refuses = server, [], [], False
 
     async def __aenter__(self):
@@ -103,8 +104,7 @@ class Tunnel:
 
     async def _serve(self, reader, writer):
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, asyncio.CancelledError):
-            greet = self._greet_socks if await reader.readexactly(1) == b"\x05" else self._greet_http
-            await greet(reader, writer)
+            await self._greet(reader, writer)
             if not self.refuses:
                 back, onward = await asyncio.open_connection("127.0.0.1", self._server.port)
                 await asyncio.gather(_copy(reader, onward), _copy(back, writer))
@@ -119,6 +119,7 @@ class Tunnel:
         async def counted():
             return (await reader.readexactly((await reader.readexactly(1))[0])).decode()
 
+        assert await reader.readexactly(1) == b"\x05"
         await counted()
         writer.write(b"\x05\x02")  # a name and a password, please
         await reader.readexactly(1)

@@ -87,7 +87,7 @@ def test_a_proxy_that_cannot_be_used_is_refused_by_the_name_of_its_field(proxy_f
 @pytest.mark.parametrize("scheme", ["http", "socks5"])
 def test_requests_and_watches_pass_through_a_proxy_whose_refusal_keeps_its_password_secret(tmp_path, scheme, run):
     async def scenario():
-        async with Server(tmp_path) as server, Tunnel(server) as tunnel:
+        async with Server(tmp_path) as server, Tunnel(server, scheme) as tunnel:
             cluster = {"server": f"https://localhost:{server.port}"}
             cluster["proxy-url"] = f"{scheme}://me:se%40cret@{tunnel.address}"
             async with Api(server.kubeconfig(cluster, token="t"), "test") as api:
