@@ -177,13 +177,18 @@ def test_a_404_from_a_proxy_does_not_pass_for_the_deletion_of_a_pod_that_is_bein
 
 @pytest.mark.parametrize("timing", [((1, 1), 0.5, 60), ((600, 600), 60, 0.5)], ids=["no end", "no bookmark"])
 def test_a_watch_that_goes_silent_is_opened_again_and_misses_nothing(stage, proxy, timing):
+    earlier = set(proxy.watches)
+
+    def is_open():
+        return any("configmaps" in path for each, path in list(proxy.watches.items()) if each not in earlier)
+
     async def follow():
         async with Api(proxy.kubeconfig(stage.cluster.kubeconfig), "test") as api:
             heard = asyncio.Queue()
             path = "/api/v1/namespaces/default/configmaps"
             maps = watch.Watch(api, path, Object, heard.put_nowait, lambda _: None, timing=watch.Timing(*timing))
             running = asyncio.create_task(maps.run())
-            await asyncio.to_thread(wait_for, lambda: "configmaps" in str(list(proxy.watches.values())), "the watch")
+            await asyncio.to_thread(wait_for, is_open, "the watch")
             proxy.silence_watches("configmaps")
             stage.api.request("POST", path, {"metadata": {"name": "meanwhile"}})
             assert (await asyncio.wait_for(heard.get(), 60)).metadata.name == "meanwhile"
@@ -193,6 +198,7 @@ def test_a_watch_that_goes_silent_is_opened_again_and_misses_nothing(stage, prox
     asyncio.run(follow())
     proxy.cut_watches("configmaps")
     assert len(lists_of("configmaps", proxy)) == 1
+    assert sum(is_watch_of("configmaps", each) for each in proxy.requests) > 1
 
 
 def test_the_scheduler_would_give_a_silent_watch_up_within_45_seconds(proxy, scheduler):
