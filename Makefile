@@ -28,7 +28,7 @@ lint: $(READY)
 test: $(READY)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-# All of them take about 25 minutes. To choose: make bench ONLY="scheduler scan"
+# All of them take about 40 minutes. To choose: make bench ONLY="scheduler scan"
 bench: $(READY)
 	@$(BIN)/python -m benchmarks $(ONLY)
 
@@ -69,6 +69,11 @@ fuzz:
 .PHONY: conformance
 conformance: $(READY)
 	$(BIN)/python -m testbed.conformance $(CONFORMANCE_FLAGS)
+
+# Plays random histories through the whole scheduler in memory.
+.PHONY: histories
+histories: $(READY)
+	HISTORIES=$(or $(HISTORIES),2000) $(BIN)/pytest --numprocesses auto tests/scheduler/resilience/test_histories.py
 
 # Compares the nodes that numafit and the real kube-scheduler find feasible, on random clusters.
 .PHONY: differential

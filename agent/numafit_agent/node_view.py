@@ -5,16 +5,14 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from numafit.demand import Demand, demand_of
+from numafit.demand import Demand, demand_of_pod
 from numafit.kube.client import Api
-from numafit.kube.objects import NODES_PATH, PODS_PATH, Node, Pod
+from numafit.kube.objects import NODES_PATH, PLACEMENT_ANNOTATION, PODS_PATH, Node, Pod
 from numafit.kube.watch import Watch
 from numafit.quantity import parse_whole
 from numafit.resources import is_extended
 from numafit_agent.grants import PodKey
 from numafit_agent.triggers import Trigger
-
-_PLACEMENT_ANNOTATION = "numafit/placement"  # which numafit's scheduler gives to every pod that it binds
 
 
 class KnownPod(Struct, frozen=True):
@@ -66,8 +64,8 @@ class NodeView:
         key, uid = (pod.metadata.namespace, pod.metadata.name), pod.kubelet_uid
         running, static = pod.status.phase == "Running", uid != pod.metadata.uid
         created = datetime.fromisoformat(pod.metadata.creation_timestamp).timestamp()
-        by_numafit = _PLACEMENT_ANNOTATION in pod.metadata.annotations
-        known = KnownPod(uid, demand_of(pod.spec), pod.admitted, running, pod.finished, static, created, by_numafit)
+        by_numafit = PLACEMENT_ANNOTATION in pod.metadata.annotations
+        known = KnownPod(uid, demand_of_pod(pod), pod.admitted, running, pod.finished, static, created, by_numafit)
         before, self.pods[key] = self.pods.get(key), known
         if known.demand.may_be_zoned and known != before:
             self._prompt(Trigger.POD if known.finished else Trigger.POD_PROGRESS)

@@ -25,7 +25,7 @@ spec:
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: Binds keep failing. The pods whose reason is SchedulerError give the cause.
+            summary: Binds, evictions or attempts keep failing. The pods whose reason is SchedulerError give the cause.
         - alert: NumafitKubeletRefusedPods
           expr: increase(numafit_scheduler_kubelet_refusals_total[15m]) > 0
           labels: {severity: warning}
@@ -49,6 +49,17 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $value }} nodes take no zoned pods, because their NRT is {{ $labels.report }}."
+        - alert: NumafitKubeletStalled
+          expr: max(numafit_scheduler_nodes{report="stalled"}) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} nodes take no pods, because their kubelet neither admits nor refuses them."
+        - alert: NumafitInternalErrors
+          expr: increase(numafit_scheduler_internal_errors_total[15m]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "The scheduler has caught an error of its own at the stage {{ $labels.stage }}. See its log."
         - alert: NumafitMissedWakeUps
           expr: increase(numafit_scheduler_rescued_pods_total[1h]) > 0
           labels: {severity: info}

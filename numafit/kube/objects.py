@@ -10,6 +10,7 @@ PODS_PATH = "/api/v1/pods"
 NODES_PATH = "/api/v1/nodes"
 NAMESPACES_PATH = "/api/v1/namespaces"
 POD_GROUPS_PATH = "/apis/scheduling.x-k8s.io/v1alpha1/podgroups"
+PLACEMENT_ANNOTATION = "numafit/placement"  # which numafit's scheduler gives to every pod that it binds
 
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _STATIC_UID = re.compile(r"[0-9A-Za-z-]{1,64}")
@@ -42,6 +43,7 @@ class Metadata(Fields, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
+    deletion_grace_period_seconds: int = 30
 
     @property
     def key(self) -> str:

@@ -14,10 +14,11 @@ from msgspec.structs import replace
 
 from numafit.backoff import Backoff
 from numafit.kube.client import NO_VERDICT, ApiError, object_path
-from numafit.kube.objects import PODS_PATH, Pod
+from numafit.kube.objects import PLACEMENT_ANNOTATION, PODS_PATH, Pod
+from numafit.kube.salvage import decode_object
 from numafit_scheduler.ledger import Fit, Wait, judge
 from numafit_scheduler.plan.planner import Planner
-from numafit_scheduler.pod import PLACEMENT_ANNOTATION, PodInfo
+from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.state.node import NodeInfo
 from numafit_scheduler.state.trial import Placement
 from numafit_scheduler.writer import Writer
@@ -162,7 +163,9 @@ class Binder:
     async def _is_bound(self, path: str, pod: PodInfo, node: NodeInfo, unanswered: bool) -> bool | None:
         """None if there is no telling. An API server that is starting forbids everything for a moment."""
         try:
-            found = msgspec.json.decode(await self._request("GET", path), type=Pod)
+            found = decode_object(await self._request("GET", path), Pod)
+        except msgspec.DecodeError:
+            return None
         except ApiError as error:
             forbidden = error.status == HTTPStatus.FORBIDDEN and not unanswered
             return False if forbidden or error.status == HTTPStatus.NOT_FOUND else None

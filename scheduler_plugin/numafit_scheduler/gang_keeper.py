@@ -34,7 +34,8 @@ class _Record(Struct):
     said: tuple[str, str] = ("", "")  # the last event's reason for waiting, and its message
     said_at: float = -inf
     written: tuple[str, PodGroupStatus] | None = None  # the last status written, and over which version
-    timer: asyncio.TimerHandle | None = None
+    timer: asyncio.Handle | None = None
+    timer_due: float = inf
 
 
 class GangKeeper:
@@ -72,15 +73,21 @@ class GangKeeper:
             await self._has_work.wait()
             await asyncio.sleep(BATCH_SECONDS)
             self._has_work.clear()
-            gangs, self._changed = self._changed, {}
-            for gang in gangs:
-                if gang.group and (record := self._records.get(gang)):
-                    try:
-                        await self._tend(gang, gang.group, record)
-                    except ApiError as error:
-                        if error.status != HTTPStatus.NOT_FOUND:
-                            log.warning("cannot tend the gang: %s", error, extra={"gang": gang.key})
-                            self._look_within(RETRY_SECONDS, gang, record)
+            await self._tend_changed()
+
+    async def _tend_changed(self) -> None:
+        gangs, self._changed = self._changed, {}
+        for gang in gangs:
+            if gang.group and (record := self._records.get(gang)):
+                try:
+                    await self._tend(gang, gang.group, record)
+                except ApiError as error:
+                    if error.status != HTTPStatus.NOT_FOUND:
+                        log.warning("cannot tend the gang: %s", error, extra={"gang": gang.key})
+                        self._look_within(RETRY_SECONDS, gang, record)
+                except Exception:
+                    log.exception("cannot tend the gang", extra={"gang": gang.key})
+                    self._planner.cluster.on_error("gang")
 
     async def _tend(self, gang: Gang, group: PodGroup, record: _Record) -> None:
         member = next(filter(self._planner.is_ours, gang.members), None)
@@ -106,7 +113,7 @@ class GangKeeper:
 
     async def _watch_partial(self, gang: Gang, group: PodGroup, record: _Record, member: PodInfo | None) -> None:
         """A member whose bind has not got through does not count, or binds that keep failing would go unnoticed."""
-        placed = gang.placed()
+        placed = list(gang.placed())
         bound = sum(not pod.assumed for pod in placed)
         if bound < len(placed):  # no event tells of the bind's arrival
             self._look_within(BATCH_SECONDS, gang, record)
@@ -148,12 +155,15 @@ class GangKeeper:
 
     def _look_within(self, seconds: float, gang: Gang, record: _Record) -> None:
         """Each look asks for the next, so only the soonest need be kept."""
-        loop, timer = asyncio.get_running_loop(), record.timer
-        if timer and loop.time() < timer.when():
-            if timer.when() <= loop.time() + seconds:
-                return
-            timer.cancel()
-        record.timer = loop.call_later(seconds, self.look_at, gang)
+        loop = asyncio.get_running_loop()
+        if loop.time() + seconds < record.timer_due:
+            if record.timer:
+                record.timer.cancel()
+            record.timer, record.timer_due = loop.call_later(seconds, self._look, gang, record), loop.time() + seconds
+
+    def _look(self, gang: Gang, record: _Record) -> None:
+        record.timer, record.timer_due = None, inf
+        self.look_at(gang)
 
     def _tell(self, gang: Gang, member: PodInfo, notice: Notice) -> None:
         if gang.group:

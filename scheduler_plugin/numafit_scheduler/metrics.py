@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from numafit.admission import Reason
 from numafit.kube.client import Api
-from numafit_scheduler.ledger.ledger import MALFORMED, NO_REPORT, OVERDUE, STALE
+from numafit_scheduler.ledger.ledger import MALFORMED, NO_REPORT, OVERDUE, STALE, STALLED
 from numafit_scheduler.plan.planner import Plan, Planner
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.queue import Queue
@@ -28,6 +28,7 @@ _DISTRUST = {
     STALE: "stale",
     OVERDUE: "overdue",
     NOT_READY: "not_ready",
+    STALLED: "stalled",
 }
 
 
@@ -72,12 +73,15 @@ class Metrics(Collector):
         self.broken_policies = counter("numafit_scheduler_broken_numa_policies", "NUMA policies seen to be broken.")
         self._policies, self._claims = planner.cluster.index(NumaPolicies), planner.cluster.index(Claims)
         self.dropped_events = counter("numafit_scheduler_dropped_events", "Events that could not be written.")
+        self.internal_errors = counter("numafit_scheduler_internal_errors", "Faults of numafit's own.", "stage")
         self.unwritten = gauge("numafit_scheduler_unwritten_notices", "Events and conditions yet to be written.")
         # An alert on `increase` misses a counter's first step unless the series was there before.
-        for reason in Reason:
+        for reason in (Reason.TOPOLOGY, Reason.SMT, Reason.UNEXPECTED):
             self.refusals.labels(reason)
         for cause in ("timeout", "refused"):
             self.broken_gangs.labels(cause)
+        for stage in ("event", "planning", "gang"):
+            self.internal_errors.labels(stage)
         for profile in planner.placers:
             for result in ("scheduled", "unschedulable", "error"):
                 self._attempts(profile, result)
@@ -94,7 +98,7 @@ class Metrics(Collector):
         for placement in plan.placements:
             stay = queue.stay_of(placement.pod)
             stay.tried_at, stay.attempts = started, stay.attempts + 1
-        for hold in plan.holds:
+        for hold in (hold for hold in plan.holds if hold.why is not Why.ERROR):
             profile = hold.pods[0].spec.scheduler_name
             self._attempts(profile, "unschedulable").inc(len(hold.pods))
             self._attempt_time(profile, "unschedulable").observe(elapsed)
@@ -126,9 +130,7 @@ class Metrics(Collector):
             for hold in ticket.holds:
                 queues["unschedulable"] += 0 if unit in queue.active or unit in queue.deferred else len(hold.pods)
                 held[hold.why] += len(hold.pods)
-                by_zones += len(hold.pods) * (
-                    hold.why is Why.NO_ROOM and any(d.blocked_by_zones for d in hold.diagnoses)
-                )
+                by_zones += len(hold.pods) * hold.blocked_by_zones
         reports: Tally[str] = Tally(dict.fromkeys(_DISTRUST.values(), 0))
         causes = (node.distrust.partition(": ")[0] for node in planner.cluster.nodes.values() if node.exists)
         reports.update(_DISTRUST.get(cause, "other") for cause in causes)
@@ -136,12 +138,15 @@ class Metrics(Collector):
         yield _family("scheduler_pending_pods", "Pods that wait, by queue.", "queue", queues)
         yield _family("numafit_scheduler_held_pods", "Parked pods, by their condition's reason.", "reason", held)
         yield _family("numafit_scheduler_nodes", "Nodes, by the state of their report.", "report", reports)
+        timed_out = Tally({name: placer.count_timed_out() for name, placer in planner.placers.items()})
+        text = "Nodes that have been untrusted for longer than topologyWaitSeconds, and count as not fitting."
+        yield _family("numafit_scheduler_timed_out_nodes", text, "profile", timed_out)
         claims = Tally(preemption=0, starvation=0)
         claims.update("preemption" if claim.evicts else "starvation" for claim in self._claims.by_unit.values())
         yield _family("numafit_scheduler_claims", "Pods and gangs for which room is kept.", "kind", claims)
         text = "CPUs, bytes or devices that are free in exclusive zones."
         yield _family("numafit_scheduler_withheld_resources", text, "resource", self._policies.withheld())
-        text = "Unschedulable pods that fit some node's totals. An autoscaler adds no node for them."
+        text = "Pods that fit some node's totals and not its zones. An autoscaler adds no node for them."
         yield GaugeMetricFamily("numafit_scheduler_pods_blocked_by_zones", text, by_zones)
 
 

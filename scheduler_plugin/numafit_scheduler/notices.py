@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
 from http import HTTPStatus
+from math import inf
 
 from msgspec import Struct
 
@@ -50,7 +51,7 @@ class Notices:
         self._writer, self._binds_idle, self._on_dropped = writer, binds_idle, on_dropped
         self._instance = socket.gethostname()[:100]
         self._holds: dict[PodInfo, tuple[Why, str]] = {}  # the newest for each pod, until it is written
-        self._timers: dict[PodInfo, asyncio.TimerHandle] = {}
+        self._timers: dict[PodInfo, tuple[float, asyncio.Handle]] = {}  # and when each is due
         self._due: deque[PodInfo] = deque()
         # Apart, so that a flood of Scheduled events can neither delay a warning nor push it out.
         self._warnings: deque[_Posting] = deque(maxlen=MAX_EVENTS)
@@ -84,11 +85,11 @@ class Notices:
 
     def _release_within(self, pod: PodInfo, delay: float) -> None:
         loop = asyncio.get_running_loop()
-        timer = self._timers.get(pod)
-        if timer is None or loop.time() + delay < timer.when():
+        due, timer = self._timers.get(pod, (inf, None))  # uvloop's handle for a delay of 0 cannot tell its time
+        if loop.time() + delay < due:
             if timer:
                 timer.cancel()
-            self._timers[pod] = loop.call_later(delay, self._release, pod)
+            self._timers[pod] = loop.time() + delay, loop.call_later(delay, self._release, pod)
 
     def _release(self, pod: PodInfo) -> None:
         del self._timers[pod]

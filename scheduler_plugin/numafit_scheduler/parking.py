@@ -1,156 +1,178 @@
 """Units that found no place, each with the events that could give it one."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from math import inf
+from collections.abc import Collection, Iterator, Sequence
 
-import numpy as np
 from msgspec import Struct
 
-from numafit.demand import Demand
-from numafit_scheduler.config import Profile
+from numafit_scheduler.exclusions import Exclusions
+from numafit_scheduler.needs import Needs
 from numafit_scheduler.parked_claimants import ParkedClaimants
 from numafit_scheduler.plan.planner import Hold, Planner
 from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.rules.claims import left_by
 from numafit_scheduler.rules.resources import Resources
-from numafit_scheduler.rules.rule import Rule, Why
+from numafit_scheduler.rules.rule import NodeRule, Why
 from numafit_scheduler.rules.topology import Topology
-from numafit_scheduler.state.columns import Table, slots_of
+from numafit_scheduler.state.claims import Claims
 from numafit_scheduler.state.events import Change, Event, Unit
-from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.gang import Gang
+from numafit_scheduler.state.node import EXISTS, GREW, NodeInfo
 from numafit_scheduler.state.totals import Totals
-from numafit_scheduler.state.zone_columns import ZoneColumns, needs_of
+from numafit_scheduler.storage.records import claim_keys
+from numafit_scheduler.subscriptions import ALL_NODES, Subscriptions
 
-_Need = tuple[str, str]  # the rule that counts it, and the resource
-_ALL_NODES = -1
 # The test for room skips nodes on behalf of both rules that count it, so the events of both must prompt it.
-_ROOM_CHANGES = Resources.wakes | Topology.wakes
+_ROOM_CHANGES = Resources.wakes | Topology.wakes | {Change.CLAIM_ENDED}
+
+Wake = tuple[Unit, NodeInfo | None]  # with the node, where nothing but its room woke the unit
 
 
 class Ticket(Struct):
+    """The last three have a bit for each node."""
+
     holds: Sequence[Hold]
     since: float
-    row: int
-    needs: dict[_Need, float]  # the least that any of its pods needs
-    short_of_room: int = 0  # a bit for each node that only lacked room
+    priority: int  # the highest among its pods
+    blocked: int = 0  # room there is of no use until some other event has woken the unit
+    timed_out: int = 0  # room there is of use once the node is trusted
+    short_of_totals: int = 0
 
 
 class ParkingLot:
-    """Room coming free is the one frequent event. It is matched against all parked units at once, as columns."""
-
     def __init__(self, planner: Planner) -> None:
         self._planner, cluster = planner, planner.cluster
-        self._totals, self._zones = cluster.index(Totals), cluster.index(ZoneColumns)
         self.tickets: dict[Unit, Ticket] = {}
-        self._rows: dict[int, Unit] = {}
-        self._free_rows: list[int] = []
-        self._needs: Table[_Need] = Table(0, np.float64, 64)
-        self._flags: Table[str] = Table(False, np.bool_, 64)
-        self._least: dict[_Need, float] | None = None  # that any unit short of room needs; None after a change
-        self._claimants = ParkedClaimants(cluster, self._with_room_on)
+        self._needs, self._exclusions = Needs(cluster), Exclusions(cluster)
+        self._subscriptions = Subscriptions(cluster.time_limit)
+        self._claimants = ParkedClaimants(cluster, self._would_fit)
+        self._claims, self._totals = cluster.index(Claims), cluster.index(Totals)
         self._waiting: dict[Unit, int] = {}  # a bit for each node whose evidence it waits for
-        self._listeners: defaultdict[Change, dict[Unit, list[tuple[Rule, PodInfo]]]] = defaultdict(dict)
 
     def park(self, unit: Unit, holds: Sequence[Hold], now: float) -> None:
         self.remove(unit)
-        ticket = self.tickets[unit] = Ticket(holds, now, self._new_row(unit), self._least_needs(holds))
+        ticket = self.tickets[unit] = Ticket(holds, now, max(pod.priority for hold in holds for pod in hold.pods))
         for hold in holds:
-            for diagnosis in hold.diagnoses:
-                for rejection in diagnosis.rejections:
-                    if rejection.rule.counts_room and rejection.objection.why is Why.EVIDENCE:
-                        self._waiting[unit] = self._waiting.get(unit, 0) | rejection.slots
-                    else:
-                        self._listen(unit, rejection.rule, diagnosis.pod, rejection.slots)
-            for rule, pod in hold.narrowed_by:
-                self._listen(unit, rule, pod, _ALL_NODES)
-            if hold.lacks_totals:
-                ticket.needs, ticket.short_of_room = {}, _ALL_NODES
-        self._claimants.park(unit, holds)
-        self._least = None
-        self._flags["short of room"][ticket.row] = bool(ticket.short_of_room)
-        for need, amount in ticket.needs.items():
-            self._needs[need][ticket.row] = amount
+            self._subscribe(unit, ticket, hold)
+        if isinstance(unit, Gang):  # a node that stopped one member may do for another
+            ticket.blocked, ticket.timed_out, ticket.short_of_totals = 0, 0, ALL_NODES
+        if lacking := [hold for hold in holds if hold.why in (Why.NO_ROOM, Why.EVIDENCE)]:
+            self._file_by_room(unit, lacking)
+
+    def await_chances(self, unit: Unit) -> None:
+        """From now on a new chance to preempt wakes it. That is costly to look for, and no use before its search."""
+        if ticket := self.tickets.get(unit):
+            self._claimants.park(unit, ticket.holds)
+
+    def amend(self, unit: Unit, holds: Sequence[Hold]) -> None:
+        """With what the search for victims has found, which may end long after the unit was parked."""
+        if ticket := self.tickets.get(unit):
+            ticket.holds = holds
+            for pod in (pod for hold in holds for pod in hold.awaits_binds):
+                self._subscriptions.add_topics(unit, [(Change.POD_BOUND, pod.uid), (Change.POD_LEFT, pod.uid)])
 
     def remove(self, unit: Unit) -> None:
-        if ticket := self.tickets.pop(unit, None):
-            del self._rows[ticket.row]
-            self._least = None
-            self._free_rows.append(ticket.row)
-            self._needs.clear_slot(ticket.row)
-            self._flags.clear_slot(ticket.row)
+        if self.tickets.pop(unit, None):
             self._waiting.pop(unit, None)
-            self._claimants.remove(unit)
-            for listeners in self._listeners.values():
-                listeners.pop(unit, None)
-            if not self.tickets:
-                self._needs.clear()
+            for part in (self._needs, self._exclusions, self._subscriptions, self._claimants):
+                part.remove(unit)
 
-    def woken_by(self, events: Sequence[Event]) -> Iterator[tuple[Unit, NodeInfo | None]]:
-        """With the node, where nothing but its room woke the unit."""
+    def woken_by(self, events: Sequence[Event]) -> Iterator[Wake]:
         if not self.tickets:
             return
-        if any(event.change is Change.NODE for event in events):
-            yield from ((unit, None) for unit, ticket in self.tickets.items() if ticket.holds[0].why is not Why.GANG)
-            return
-        for event in events:
-            for unit, listeners in self._listeners[event.change].items():
-                if any(rule.is_helped(pod, event) for rule, pod in listeners):
-                    yield unit, None
+        yield from ((unit, None) for unit in self._subscriptions.woken_by(events))
         if self._waiting and (
             evidence := sum({1 << e.node.slot for e in events if e.node and e.change is Change.ZONES})
         ):
             yield from ((unit, None) for unit, slots in self._waiting.items() if slots & evidence)
+        for event in events:
+            if event.change is Change.NODE and event.node:
+                yield from self._woken_by_node(event.node, event.keys)
         for node in {event.node: None for event in events if event.node and event.change in _ROOM_CHANGES}:
             yield from ((unit, node) for unit in self._with_room_on(node))
         yield from ((unit, None) for unit in self._claimants.woken_by(events))
 
     def has_room(self, unit: Unit, node: NodeInfo) -> bool:
-        return all(amount <= self._room(node, need) for need, amount in self.tickets[unit].needs.items())
+        return self._needs.fits(unit, self._needs.room_on(node))
 
-    def _with_room_on(self, node: NodeInfo) -> Iterator[Unit]:
-        hopeful = self._flags["short of room"]
-        if self._least is None:
-            self._least = {need: float(a.min(initial=inf, where=hopeful)) for need, a in self._needs.items()}
-        for need, least in self._least.items():
-            if least > self._room(node, need):  # the usual case, without a pass over the units
-                return iter(())
-        for need, amounts in self._needs.items():
-            hopeful = hopeful & (amounts <= self._room(node, need))
-        units = (self._rows[row] for row in slots_of(hopeful))
-        return (unit for unit in units if self.tickets[unit].short_of_room >> node.slot & 1)
+    def outranking(self, pod: PodInfo) -> Iterator[Unit]:
+        return self._claimants.outranking(pod)
 
-    def _room(self, node: NodeInfo, need: _Need) -> float:
-        rule, resource = need
-        if rule == Topology.name:
-            return self._zones.largest(node, resource)
-        free = self._totals.free.get(resource)
-        return 0 if free is None else max(0, float(free[node.slot]))
+    def _woken_by_node(self, node: NodeInfo, fields: Collection[str]) -> Iterator[Wake]:
+        """The units that the change lets onto the node, or gives room there, and no others."""
+        bit = 1 << node.slot
+        helped = dict.fromkeys(self._exclusions.let_on(node, fields))
+        if EXISTS in fields and node.exists:
+            helped = dict.fromkeys(self.tickets)
+            for ticket in self.tickets.values():  # these bits were about the node that had the slot before
+                ticket.blocked, ticket.timed_out = ticket.blocked & ~bit, ticket.timed_out & ~bit
+        helped = {unit: None for unit in helped if self._exclusions.allows(unit, bit)}
+        for unit in helped:
+            self._needs.set_hopeful(unit, True)
+        if GREW in fields:
+            yield from ((unit, None) for unit in self._needs.outdated())
+        for unit in self._needs.fitting(self._needs.room_on(node)) if helped or GREW in fields else ():
+            if (unit in helped or (GREW in fields and self.tickets[unit].short_of_totals & bit)) and (
+                self._lacks_only_room(unit, node)
+            ):
+                yield unit, node
+        if helped or GREW in fields:
+            yield from ((u, None) for u in self._claimants.with_chance_on(node) if GREW in fields or u in helped)
 
-    def _listen(self, unit: Unit, rule: Rule, pod: PodInfo, slots: int) -> None:
-        if rule.counts_room:
-            self.tickets[unit].short_of_room |= slots
+    def _with_room_on(self, node: NodeInfo) -> list[Unit]:
+        """The room that a victim frees is claimed, and must not wake all the others that wait for such room."""
+        needs, by_unit = self._needs, self._claims.by_unit
+        units = [unit for unit in needs.fitting(needs.room_on(node)) if self._lacks_only_room(unit, node)]
+        if not (units and (claims := [claim for claim in self._claims.on(node) if claim.unit in by_unit])):
+            return units
+        freed, least = left_by(claims, node, self._totals), min(claim.priority for claim in claims)
+        fitting = set(needs.fitting(needs.room_on(node, freed)))
+        return [unit for unit in units if unit in fitting or self.tickets[unit].priority > least]
+
+    def _lacks_only_room(self, unit: Unit, node: NodeInfo) -> bool:
+        ticket, bit = self.tickets[unit], 1 << node.slot
+        if ticket.blocked & bit or (ticket.timed_out & bit and node.distrust):
+            return False
+        return self._exclusions.allows(unit, bit)
+
+    def _would_fit(self, node: NodeInfo, victims: Collection[PodInfo]) -> Iterator[Unit]:
+        """Whatever other rules object to now, since the victims' going may well end that."""
+        gone = {*victims, *filter(node.ledger.is_leaving, node.pods)}
+        zones = node.outlook.without(*node.ledger.leaving(node.outlook, gone)).expected if node.outlook else None
+        room = self._needs.room_on(node, self._totals.freed_by(node, gone), zones)
+        return (u for u in self._needs.fitting(room, only_hopeful=False) if self._exclusions.allows(u, 1 << node.slot))
+
+    def _subscribe(self, unit: Unit, ticket: Ticket, hold: Hold) -> None:
+        subscriptions = self._subscriptions
+        for diagnosis in hold.diagnoses:
+            for rejection in diagnosis.rejections:
+                rule, slots = rejection.rule, rejection.slots
+                subscriptions.add_rule(unit, rule, diagnosis.pod, slots)
+                if rejection.timed_out:
+                    ticket.timed_out |= slots
+                elif rejection.objection.why is Why.EVIDENCE:
+                    self._waiting[unit] = self._waiting.get(unit, 0) | slots
+                    ticket.blocked |= slots
+                elif isinstance(rule, Resources):
+                    ticket.short_of_totals |= slots
+                elif not (rule.counts_room or isinstance(rule, NodeRule)):
+                    ticket.blocked |= slots
+        # A node is put down to the first rule that objects. Another may matter to a second member, or after evictions.
+        if isinstance(unit, Gang) or self._claimants.may_evict(hold):
+            for rule, pod in hold.narrowed_by:
+                subscriptions.add_rule(unit, rule, pod)
+        for pod in hold.pods if hold.why is not Why.GANG else ():
+            if pod.spec.volumes:
+                subscriptions.add_topics(unit, ((Change.VOLUME_CLAIM, key) for key in claim_keys(pod)))
+
+    def _file_by_room(self, unit: Unit, holds: Sequence[Hold]) -> None:
+        placer_of = self._planner.placer_of
+        if any(hold.lacks_totals for hold in holds):  # room on any node counts towards minResources
+            self._needs.add(unit, ())
+            self._exclusions.add(unit, [(holds[0].pods[0], ())])
         else:
-            for change in rule.wakes:
-                self._listeners[change].setdefault(unit, []).append((rule, pod))
-
-    def _least_needs(self, holds: Iterable[Hold]) -> dict[_Need, float]:
-        shapes = {(pod.demand, self._planner.placer_of(pod)) for hold in holds for pod in hold.pods}
-        first, *others = (_needs_of(demand, placer.profile) for demand, placer in shapes)
-        return {need: min([amount, *(other.get(need, 0) for other in others)]) for need, amount in first.items()}
-
-    def _new_row(self, unit: Unit) -> int:
-        row = self._free_rows.pop() if self._free_rows else len(self._rows)
-        if row == self._flags.shape[0]:
-            self._needs.grow(2 * row)
-            self._flags.grow(2 * row)
-        self._rows[row] = unit
-        return row
-
-
-def _needs_of(demand: Demand, profile: Profile) -> dict[_Need, float]:
-    counted = profile.args(Resources.name).counted(demand)
-    needs = {(Resources.name, resource): float(amount) for resource, amount in counted}
-    for request in demand.containers:
-        for resource, amount in needs_of(request, with_memory=len(demand.containers) == 1):
-            needs[Topology.name, resource] = max(float(amount), needs.get((Topology.name, resource), 0))
-    return {need: amount for need, amount in needs.items() if need[0] in profile.filters}
+            shapes = {(pod.demand, placer_of(pod)) for hold in holds for pod in hold.pods}
+            self._needs.add(unit, ((demand, placer.profile) for demand, placer in shapes))
+            judged = {pod: None for hold in holds for _, pod in hold.narrowed_by} or {holds[0].pods[0]: None}
+            rules = ([rule for rule in placer_of(pod).filters if isinstance(rule, NodeRule)] for pod in judged)
+            self._exclusions.add(unit, zip(judged, rules, strict=True))
+        self._needs.set_hopeful(unit, self._exclusions.allows(unit, ~self.tickets[unit].blocked))

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from numafit.cache import sized_cache
 from numafit.demand import Demand, readable_demand, resized
-from numafit.kube.objects import ClaimSource, Pod, PodSpec, Port, Volume
+from numafit.kube.objects import PLACEMENT_ANNOTATION, ClaimSource, Pod, PodSpec, Port, Volume
+from numafit.kube.salvage import PartialPod
 
 GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
-PLACEMENT_ANNOTATION = "numafit/placement"
 SCHEDULED = "PodScheduled"
 
 # The rest can be large, and no rule reads them.
@@ -59,6 +59,7 @@ class PodInfo:
         "demand",
         "failed_on",
         "generation",
+        "grace_seconds",
         "host_ports",
         "in_turn",
         "kubelet_uid",
@@ -109,7 +110,11 @@ class PodInfo:
         template = _template(pod)
         self.spec = replace(template.spec, node_name=sys.intern(pod.spec.node_name), volumes=_volumes(pod))
         self.demand, self.problem, self.host_ports = _demand(template, pod), template.problem, template.host_ports
-        self.owner = _owner(pod)
+        if isinstance(pod, PartialPod):
+            self.problem = pod.problem
+        elif self.problem:
+            self.problem = f"the pod's resources cannot be read: {self.problem}"
+        self.owner, self.grace_seconds = _owner(pod), metadata.deletion_grace_period_seconds
         self.terminating = metadata.deletion_timestamp is not None
         self.phase, self.reason, self.admitted = sys.intern(status.phase), status.reason, pod.admitted
         self.refused, self.qos_class = pod.refused, sys.intern(status.qos_class)

@@ -4,6 +4,7 @@ import copy
 import itertools
 import json
 import uuid
+from math import inf
 
 import msgspec
 
@@ -11,10 +12,9 @@ from numafit.admission import Admitted
 from numafit.kube.objects import Node, Pod, PodGroup
 from numafit.nrt import Nrt
 from numafit_scheduler.config import Config, read_config
-from numafit_scheduler.plan.claimer import Claimer
+from numafit_scheduler.cycle import Cycle
 from numafit_scheduler.plan.planner import Planner
 from numafit_scheduler.pod import GROUP_LABEL, PLACEMENT_ANNOTATION
-from numafit_scheduler.queue import Queue
 from numafit_scheduler.state.cluster import ClusterState
 from testbed import container, pod
 from testbed.paper import GPU, PaperNode, machine
@@ -51,12 +51,13 @@ def decoded(manifest, kind):
 class Rig:
     """Plays the API server. Paper nodes play the kubelets, and report only when the test says so."""
 
-    def __init__(self, config=None):
+    def __init__(self, config=None, slice_seconds=inf):
         self.now = 1000.0
         self.cluster = ClusterState(self._tick)
         self.planner = Planner(self.cluster, (config or Config()).profiles)
-        self.claimer, self.preemptions = Claimer(self.planner), []
-        self.queue = Queue(self.planner, safety_net_seconds=300)
+        self.cycle = Cycle(self.planner, safety_net_seconds=300, slice_seconds=slice_seconds)
+        self.queue, self.preemptions, self.errors = self.cycle.queue, [], []
+        self.cluster.on_error = self.errors.append
         self.nodes, self.pods, self.holds = {}, {}, {}
         self.attempts = 0
         self._serial = itertools.count()
@@ -130,23 +131,25 @@ class Rig:
     def schedule(self):
         """Plans until the queue is empty, and binds. Returns the node of each pod that was bound."""
         bound = {}
-        while True:
-            self.claimer.absorb(events := self.cluster.review())
-            self.queue.absorb(events)
-            self.queue.absorb(self.cluster.review())  # the ends of claims
-            if (unit := self.queue.pop()) is None:
-                return bound
-            self.attempts += 1
-            plan, preemption = self.claimer.pursue(unit, self.planner.plan(unit))
-            self.preemptions += [preemption] if preemption else []
-            if plan.holds:
-                self.queue.park(unit, plan.holds)
-            self.holds |= {each.name: hold for hold in plan.holds for each in hold.pods}
-            for placement in plan.placements:
-                bound[placement.pod.name] = placement.node.name
-                self.holds.pop(placement.pod.name, None)
-                if not placement.pod.in_turn:
-                    self.bind(placement.pod.name)
+        while (placed := self.step()) is not None:
+            bound |= placed
+        assert not self.errors
+        return bound
+
+    def step(self, bind=True):
+        """One step of the cycle. Returns the node of each pod that it placed, or None if there was nothing to do."""
+        self.cycle.absorb()
+        if (decision := self.cycle.step()) is None:
+            return None
+        self.attempts += decision.attempt is not None
+        self.preemptions += [decision.preemption] if decision.preemption else []
+        self.holds |= {each.name: hold for hold in decision.holds for each in hold.pods}
+        placements = decision.attempt.placements if decision.attempt else ()
+        for placement in placements:
+            self.holds.pop(placement.pod.name, None)
+            if bind and not placement.pod.in_turn:
+                self.bind(placement.pod.name)
+        return {placement.pod.name: placement.node.name for placement in placements}
 
     def bind(self, name):
         info = self.info(name)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numafit.admission import Admitted, admit
 from numafit.nrt import Report, encode
 from numafit_scheduler.config import Profile
-from numafit_scheduler.parking import _needs_of
+from numafit_scheduler.needs import least_room
 from numafit_scheduler.rules.topology import Topology
 from numafit_scheduler.state.zone_columns import MAX_ROWS, ZoneColumns
 from testbed.paper import PaperNode
@@ -38,7 +38,7 @@ def test_neither_the_screen_nor_the_test_for_room_hides_a_node_that_admits_a_pod
     columns, nodes = columns_of(reports)
 
     for demand in demands:
-        needs = _needs_of(demand, Profile(filters=frozenset({Topology.name})))
+        needs = least_room(demand, Profile(filters=frozenset({Topology.name})))
         for node in nodes:
             if isinstance(admit(node.outlook.expected, demand), Admitted):
                 assert columns.screen(demand)[node.slot]

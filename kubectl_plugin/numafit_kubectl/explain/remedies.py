@@ -1,25 +1,27 @@
 """Changes that would let a waiting unit run. Each is offered only once the planner has placed the unit with it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from copy import copy
 from typing import Literal
 
 from msgspec.structs import replace
 
-from numafit.demand import demand_of
+from numafit.demand import readable_demand
 from numafit.kube.objects import Container, PodSpec, Resources
 from numafit.quantity import parse_milli, parse_whole
 from numafit.resources import CPU, format_amount, is_memory
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import Result, counted, some_of
+from numafit_scheduler.plan.leavers import Ending
 from numafit_scheduler.plan.placer import Placer
 from numafit_scheduler.plan.planner import Hold, Planner
 from numafit_scheduler.plan.vacancy import VacancySearch
-from numafit_scheduler.plan.victims import Ending
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.rule import Rule, Why
 from numafit_scheduler.state.events import Unit
 from numafit_scheduler.state.gang import Gang
+from numafit_scheduler.state.time_limit import OutOfTime
 from numafit_scheduler.state.trial import Trial
 
 MAX_STEPS = 64  # amounts that are tried one by one; beyond that, by bisection
@@ -120,7 +122,7 @@ class Remedies:
             for pod, spec, _ in before:
                 inits, apps = (tuple(map(edit, each)) for each in (spec.init_containers, spec.containers))
                 pod.spec = replace(spec, init_containers=inits, containers=apps)
-                pod.demand = demand_of(pod.spec)
+                pod.demand = readable_demand(pod.spec, pod.qos_class)[0]
             return self._nodes()
         finally:
             for pod, spec, demand in before:
@@ -162,14 +164,16 @@ class Remedies:
             yield Remedy("gang", change, nodes)
 
     def _departures(self) -> Iterator[Remedy]:
-        vacancy = VacancySearch(self._planner).find(*self._hold.wanted(self._unit), Ending())
-        if vacancy and not self._hold.lacks_totals:
-            nodes, names = sorted(node.name for node in vacancy.seats), _keys(vacancy.victims)
+        search = VacancySearch(self._planner, *self._hold.wanted(self._unit), Ending(self._pod.group))
+        with suppress(OutOfTime):
+            search.finish()
+        if search.found and not self._hold.lacks_totals:
+            nodes, names = sorted(node.name for node in search.found.by_node), _keys(search.found.victims)
             change = f"End or move {some_of(names, 5)}" if names else "Wait for the pods that are starting or leaving"
             yield Remedy("room", change, nodes)
 
 
-def _keys(pods: Sequence[PodInfo]) -> list[str]:
+def _keys(pods: Iterable[PodInfo]) -> list[str]:
     return sorted(pod.key for pod in pods)
 
 

@@ -12,9 +12,12 @@ class Entry(Struct, gc=False):
 
     pod: PodInfo
     bound_at: float  # infinite while it waits for its turn
+    seen_bound_at: float = inf  # the watch showed it on the node
+    due_at: float = inf  # it is terminating, and its grace period ends
     ended_at: float = inf  # it finished, or was deleted
     deleted_at: float = inf
     counted: bool = False  # by some report, if not by the last
+    answered: bool = False  # its status shows that the kubelet has admitted or refused it
 
     @property
     def ended(self) -> bool:

@@ -1,6 +1,7 @@
 """One node's evidence, from its reports and from the pod watch, and the outlook that follows from it."""
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 from math import inf
 
 from msgspec.structs import replace
@@ -9,6 +10,8 @@ from numafit.admission import Admitted, Reason, admit
 from numafit.demand import Demand
 from numafit.nrt import Report
 from numafit.zones import Holding, Machine
+from numafit_scheduler.ledger.bans import Bans
+from numafit_scheduler.ledger.delays import STALL_SECONDS, Delays
 from numafit_scheduler.ledger.entry import Entry
 from numafit_scheduler.ledger.outlook import Flight, Outlook
 from numafit_scheduler.ledger.tally import Tally
@@ -19,6 +22,7 @@ NO_REPORT = "there is no NRT"
 MALFORMED = "the NRT is malformed"
 STALE = "the NRT is stale"
 OVERDUE = "the NRT is overdue"
+STALLED = "the kubelet admits no pods"
 OVERDUE_SECONDS = 10.0
 GHOST_SECONDS = 3.0  # how long after its deletion a kubelet may still admit a pod, or hold what it gave it
 
@@ -34,11 +38,12 @@ class Ledger:
         self.distrust = NO_REPORT  # and why
         self.deadline = inf  # when to review even if nothing happens
         self.sequence = 0  # of the last pod that numafit bound here
+        self.bans, self.delays = Bans(), Delays()
         self._entries: dict[str, Entry] = {}  # by the kubelet's UID, in bind order
         self._no_report = NO_REPORT
         self._tally = Tally(patience=OVERDUE_SECONDS + 2 * other_exporter_interval)
         self._contradicted: dict[str, float] = {}  # since when, by UID
-        self._bans: tuple[Demand, ...] = ()
+        self._releases: dict[str, list[Holding]] = {}  # what is maybe held, by UID
         self._names_pods = True  # the last report did
         self._shuffled = False
 
@@ -46,9 +51,14 @@ class Ledger:
     def empty(self) -> bool:
         return self._no_report == NO_REPORT and all(entry.deleted for entry in self._entries.values())
 
+    @property
+    def unsettled_since(self) -> float:
+        """Infinite if the node is settled. Another exporter gets its polls on top."""
+        return self.delays.oldest + (0 if self._names_pods else self._tally.patience - OVERDUE_SECONDS)
+
     def put_report(self, report: Report) -> None:
-        if self._bans and not (self.report and (self.report.state, self.report.stale) == (report.state, report.stale)):
-            self._bans = ()
+        if self.report and (self.report.state, self.report.stale) != (report.state, report.stale):
+            self.bans.clear()
         if self._names_pods != report.names_pods:
             self._names_pods = report.names_pods
             self._contradicted, self._tally = {}, Tally(self._tally.patience)
@@ -58,15 +68,27 @@ class Ledger:
 
     def drop_report(self, why: str = NO_REPORT) -> None:
         self.report, self._no_report = None, why
+        self.bans.clear()
 
     def put(self, pod: PodInfo, now: float) -> None:
-        """A pod that is bound here, or about to be."""
+        """A pod that is bound here, or about to be. Call it again whenever the pod changes."""
         entry = self._entries.get(pod.kubelet_uid)
-        if entry is None or entry.deleted:  # a static pod's mirror can come back
-            entry = self._entries[pod.kubelet_uid] = Entry(pod, inf if pod.in_turn else now, counted=pod.finished)
+        if entry and not entry.deleted and entry.pod is not pod and pod.uid != pod.kubelet_uid:
+            return  # it passes for the mirror of a pod that is here already, and no kubelet will run it
+        if entry is None or entry.pod is not pod:  # a static pod's mirror can come back
+            entry = Entry(pod, inf if pod.in_turn else now, counted=pod.finished, answered=pod.admitted)
+            self._entries[pod.kubelet_uid] = entry
             if pod.placement:
                 self._shuffled |= pod.placement.seq < self.sequence
                 self.sequence = max(self.sequence, pod.placement.seq)
+        if not entry.answered and (pod.admitted or pod.refused):
+            entry.answered = True
+            self.delays.note_answer(entry)
+        if pod.spec.node_name and entry.seen_bound_at == inf:
+            entry.seen_bound_at = now
+            self.deadline = min(self.deadline, inf if entry.answered else now + STALL_SECONDS)
+        if pod.terminating:
+            entry.due_at = min(entry.due_at, now + pod.grace_seconds)
         if pod.finished and not entry.ended:
             entry.ended_at = now
             entry.counted |= pod.refused
@@ -77,25 +99,34 @@ class Ledger:
             entry.bound_at = now
 
     def drop(self, pod: PodInfo, now: float) -> None:
-        if entry := self._entries.get(pod.kubelet_uid):
+        if (entry := self._entries.get(pod.kubelet_uid)) and entry.pod is pod:
             entry.ended_at, entry.deleted_at = min(entry.ended_at, now), now
 
     def cancel(self, pod: PodInfo) -> None:
         """The pod was charged, and is known not to have been bound."""
         self._entries.pop(pod.kubelet_uid, None)
 
-    def ban(self, pod: PodInfo) -> None:
-        """Keeps a refused pod's shape away until the report changes. A forbidden sysctl says nothing of its shape."""
-        if pod.reason in _ZONE_REASONS and pod.demand not in self._bans:
-            self._bans += (pod.demand,)
+    def ban(self, pod: PodInfo, now: float) -> None:
+        """Keeps a refused pod's shape away for a while. A forbidden sysctl says nothing of its shape."""
+        if pod.reason in _ZONE_REASONS:
+            self.bans.add(pod.demand, now)
 
     def is_banned(self, demand: Demand) -> bool:
-        return demand in self._bans
+        return demand in self.bans
+
+    def has_flights(self) -> bool:
+        return self.report is not None and bool(_in_flight(self.report.state.machine, self._entries.values()))
+
+    def is_leaving(self, pod: PodInfo) -> bool:
+        """Whether it is terminating, and can still be counted on to go."""
+        return pod.terminating and pod.kubelet_uid not in self.delays.stuck_pods
 
     def holdings(self, pod: PodInfo) -> tuple[Holding, ...]:
         """What the report says that a pod holds, or may."""
-        held = (self.report.pods, self.report.maybe_held) if self.report else ()
-        return tuple(filter(None, (holdings.get(pod.kubelet_uid) for holdings in held)))
+        if (report := self.report) is None:
+            return ()
+        held, maybe_held = report.pods.get(pod.kubelet_uid), report.maybe_held.get(pod.kubelet_uid)
+        return tuple(filter(None, (held, maybe_held))) if maybe_held else (held,) if held else ()
 
     def leaving(self, outlook: Outlook, pods: Collection[PodInfo]) -> list[Holding]:
         """What comes free with these pods, and what is on its way out already. A bound drawn from a spec may stay."""
@@ -104,7 +135,8 @@ class Ledger:
         if self.report and self.report.names_pods:
             ghosts = any(flight.optional for flight in outlook.flights)  # and not released by an earlier call
             held += [h for entry, h in self._landings(self.report) if entry.pod in pods or (ghosts and entry.ended)]
-        return held + [release for release in outlook.releases if exact and release not in held]
+        stuck = [holding for uid in self.delays.stuck_releases for holding in self._releases.get(uid, ())]
+        return held + [each for each in outlook.releases if exact and each not in held and each not in stuck]
 
     def _landings(self, report: Report) -> Iterator[tuple[Entry, Holding]]:
         """What each pod in flight is expected to get."""
@@ -121,48 +153,47 @@ class Ledger:
         entries = list(self._entries.values())
         place = next(index for index, entry in enumerate(entries) if entry.pod is pod)
         others = entries[:place] + [entry for entry in entries[place + 1 :] if not entry.pod.assumed]
-        before = Outlook.of(self.outlook.reported, self.outlook.releases, _flights(self.report.state.machine, others))
-        return replace(before, blur=self.outlook.blur, may_free=self.outlook.may_free)
+        landed = replace(self.outlook, expected=self.outlook.reported, flights=())
+        return replace(_with_flights(landed, _in_flight(self.report.state.machine, others)), has_turns=False)
 
     def review(self, now: float) -> None:
-        self.deadline = inf
+        self.deadline, self._releases = self.bans.review(now), {}
         if self._shuffled:
             self._restore_bind_order()
+        flights: list[Entry] = []
         if (report := self.report) is None:
-            self._forget(entry for entry in self._entries.values() if self._is_past(entry, now))
             self.outlook, self.distrust = None, self._no_report
-            return
-        if report.names_pods:
-            outlook, contradictions = self._review_named(report, now)
-            limit = OVERDUE_SECONDS
         else:
-            outlook, contradictions = self._review_unnamed(report, now)
-            limit = self._tally.patience
-        self._contradicted = {uid: self._contradicted.get(uid, now) for uid in contradictions}
-        if (overdue_at := self._overdue_at(limit)) > now:
-            self.deadline = min(self.deadline, overdue_at)
-        self.distrust = f"{STALE}: {report.stale}" if report.stale else OVERDUE if overdue_at <= now else ""
-        if any(entry.pod.in_turn for entry in self._entries.values() if not entry.ended):
-            outlook = replace(outlook, has_turns=True)
-        self.outlook = None if self.distrust else outlook
+            outlook, contradictions = (self._review_named if report.names_pods else self._review_unnamed)(report, now)
+            self._contradicted = {uid: self._contradicted.get(uid, now) for uid in contradictions}
+            limit = OVERDUE_SECONDS if report.names_pods else self._tally.patience
+            is_overdue = self._has_come(min(self._contradicted.values(), default=inf) + limit, now)
+            self.distrust = f"{STALE}: {report.stale}" if report.stale else OVERDUE if is_overdue else ""
+            flights = _in_flight(report.state.machine, self._entries.values())
+            self.outlook = None if self.distrust else _with_flights(outlook, flights)
+        if self.distrust and (report is None or report.names_pods):
+            # No report will come to end these, and the first good one will show whatever they have left behind.
+            self._forget(e for e in self._entries.values() if self._has_come(e.deleted_at + GHOST_SECONDS, now))
+        self._has_come(self.delays.review(self._entries, flights, self._releases, now), now)
 
     def _review_named(self, report: Report, now: float) -> tuple[Outlook, list[str]]:
+        """The outlook without its flights, and the UIDs of the pods about which the report is wrong."""
         machine, entries = report.state.machine, self._entries
-        releases = list(report.maybe_held.values())
+        self._releases = {uid: [holding] for uid, holding in report.maybe_held.items()}
         contradictions = []
         for uid, holding in report.pods.items():
             entry = entries.get(uid)
             if entry:
                 entry.counted = True
             if holding and (entry is None or entry.ended or entry.pod.terminating):
-                releases.append(holding)
+                self._releases.setdefault(uid, []).append(holding)
             if (entry is None or entry.ended) and is_api_uid(uid):
                 contradictions.append(uid)
         uncounted = [e for uid, e in entries.items() if uid not in report.pods and machine.is_zoned(e.pod.demand)]
         contradictions += [e.pod.kubelet_uid for e in uncounted if e.pod.admitted and not _is_leaving(e)]
         self._end_ghosts(uncounted, now)
         self._forget(e for e in entries.values() if e.deleted and (e.counted or not machine.is_zoned(e.pod.demand)))
-        return Outlook.of(report.state, releases, _flights(machine, uncounted)), contradictions
+        return Outlook.of(report.state, chain.from_iterable(self._releases.values())), contradictions
 
     def _review_unnamed(self, report: Report, now: float) -> tuple[Outlook, list[str]]:
         """Another exporter does not say in which zones a pod's share lies, so a release blurs the outlook."""
@@ -171,32 +202,34 @@ class Ledger:
         for entry in entries:
             entry.counted |= entry.bound_at <= tally.moment < entry.ended_at
         zoned = [entry for entry in entries if machine.is_zoned(entry.pod.demand)]
-        self.deadline = tally.deadline([*zoned, *(entry for entry in entries if entry.deleted)], now)
+        self._has_come(tally.deadline([*zoned, *(entry for entry in entries if entry.deleted)], now), now)
         # A report that lacks a pod which has ended may be older than that pod's admission.
         self._end_ghosts([entry for entry in zoned if not tally.moment < entry.ended_at < inf], now)
         past = (e for e in entries if e.counted or not machine.is_zoned(e.pod.demand))
         self._forget(entry for entry in past if entry.deleted_at <= tally.moment)
-        self._forget(entry for entry in entries if entry.deleted_at <= now - 2 * tally.patience)
+        self._forget(entry for entry in entries if self._has_come(entry.deleted_at + 2 * tally.patience, now))
 
         held = [e for e in zoned if e.counted and e.ended_at > tally.moment and not e.pod.refused]
         pods = [entry.pod for entry in held]
         state, releases = charge_inits(group_memory(report.state, pods), pods)
-        outlook = Outlook.of(state, releases, _flights(machine, zoned))
+        outlook = Outlook.of(state, releases)
         if not tally.matches or tally.has_surplus or any(map(_is_leaving, held)):
             outlook = replace(outlook, blur="another exporter's NRT is behind, and room is not ample", may_free=True)
+        if not outlook.settled:
+            self._releases = {"": releases}  # the report does not say whose they are
         started = [e.pod.kubelet_uid for e in zoned if not e.counted and e.pod.admitted and not _is_leaving(e)]
         return outlook, started + [entry.pod.kubelet_uid for entry in held if entry.ended]
 
     def _end_ghosts(self, uncounted: list[Entry], now: float) -> None:
         """A pod that ended before it was counted may have pushed the pods in flight with it into other zones."""
         flying = [entry for entry in uncounted if not entry.counted]
+        first_bound_at = min((entry.bound_at for entry in flying if not entry.ended), default=inf)
         for ghost in flying:
             if ghost.ended:
                 until = ghost.ended_at + (0 if ghost.pod.finished else GHOST_SECONDS)
-                if now < until:
-                    self.deadline = min(self.deadline, until)
-                elif not any(entry.bound_at <= until and not entry.ended for entry in flying):
-                    ghost.counted = True
+                # A pod that stays in flight for good must not keep every later one in the ledger.
+                lasts = max(STALL_SECONDS, 0 if self._names_pods else 2 * self._tally.patience)
+                ghost.counted = self._has_come(until + (lasts if first_bound_at <= until else 0), now)
 
     def _restore_bind_order(self) -> None:
         """A list gives pods in the order of their names. Ours carry their sequence; others' keep their places."""
@@ -207,19 +240,26 @@ class Ledger:
             entry.bound_at = time
         self._entries, self._shuffled = {entry.pod.kubelet_uid: entry for entry in entries}, False
 
-    def _overdue_at(self, limit: float) -> float:
-        return min(self._contradicted.values(), default=inf) + limit
-
-    def _is_past(self, entry: Entry, now: float) -> bool:
-        return entry.deleted_at + GHOST_SECONDS <= now
+    def _has_come(self, time: float, now: float) -> bool:
+        """If it has not, the ledger asks to be reviewed then."""
+        if now < time < self.deadline:
+            self.deadline = time
+        return time <= now
 
     def _forget(self, entries: Iterable[Entry]) -> None:
         for entry in list(entries):
             del self._entries[entry.pod.kubelet_uid]
 
 
-def _flights(machine: Machine, entries: Iterable[Entry]) -> Iterable[Flight]:
-    return (Flight(e.pod.demand, _is_leaving(e)) for e in entries if not e.counted and machine.is_zoned(e.pod.demand))
+def _in_flight(machine: Machine, entries: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in entries if not entry.counted and machine.is_zoned(entry.pod.demand)]
+
+
+def _with_flights(outlook: Outlook, entries: Iterable[Entry]) -> Outlook:
+    for entry in entries:
+        in_turn = entry.pod.in_turn and not entry.ended
+        outlook = outlook.with_flight(Flight(entry.pod.demand, _is_leaving(entry)), in_turn)
+    return outlook
 
 
 def _is_leaving(entry: Entry) -> bool:

@@ -1,12 +1,15 @@
 """Judges a pod against everything that may have happened on a node since its report. Pure."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache, reduce
+from functools import reduce
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from numafit.admission import Admitted, Refused, Undecided, admit, has_ample_room
+from numafit.bits import union
+from numafit.cache import sized_cache
 from numafit.demand import Demand
 from numafit.zones import Holding, NodeState
 
@@ -42,8 +45,8 @@ class Outlook(Struct, frozen=True, cache_hash=True, gc=False):
     may_free: bool = False  # the blur may hide room
 
     @classmethod
-    def of(cls, state: NodeState, releases: Iterable[Holding] = (), flights: Iterable[Flight] = ()) -> "Outlook":
-        return reduce(cls.with_flight, flights, cls(state, state, tuple(releases)))
+    def of(cls, state: NodeState, releases: Iterable[Holding] = ()) -> "Outlook":
+        return cls(state, state, tuple(releases))
 
     @property
     def settled(self) -> bool:
@@ -56,12 +59,14 @@ class Outlook(Struct, frozen=True, cache_hash=True, gc=False):
 
     def without(self, *holdings: Holding) -> "Outlook":
         """As it will be once the flights have landed as expected, and then these holdings have gone."""
-        state = reduce(NodeState.release, holdings, self.expected)
+        memory, devices = chain(*(each.memory for each in holdings)), chain(*(each.devices for each in holdings))
+        together = Holding(union(each.cpus for each in holdings), tuple(memory), tuple(devices))
+        state = self.expected.release(together) if holdings else self.expected
         releases = tuple(release for release in self.releases if release not in holdings)
         return Outlook(state, state, releases, blur=self.blur, may_free=self.may_free)
 
 
-@lru_cache(8192)
+@sized_cache(1 << 16, lambda _, outlook, demand, *__: demand.size + len(outlook.flights))
 def judge(outlook: Outlook, demand: Demand, takes_turns: bool = False) -> Judgement:
     """Fit only if every outcome admits every pod. A pod that `takes_turns` need not be safe from reordering."""
     verdict = admit(outlook.expected, demand)

@@ -1,5 +1,7 @@
 """Why a pod has no place: each objection, the nodes that it applies to, and the message made from them."""
 
+from math import inf
+
 from msgspec import Struct
 
 from numafit_scheduler.pod import PodInfo
@@ -15,12 +17,14 @@ class Rejection(Struct, frozen=True):
     rule: Rule
     objection: Objection
     slots: int  # a bit for each node
+    timed_out: bool = False  # the pod waited for these nodes, and they gave no answer in time
 
 
 class Diagnosis(Struct, frozen=True):
     pod: PodInfo
     node_count: int
     rejections: tuple[Rejection, ...]
+    until: float = inf  # when the last wait for a node is over
 
     @property
     def why(self) -> Why:
@@ -29,7 +33,7 @@ class Diagnosis(Struct, frozen=True):
     @property
     def blocked_by_zones(self) -> bool:
         """Whether kube-scheduler would bind it, in which case an autoscaler adds no node for it."""
-        return self.why is Why.NO_ROOM and any(isinstance(r.rule, Topology) for r in self.rejections)
+        return any(isinstance(r.rule, Topology) and r.objection.why is Why.NO_ROOM for r in self.rejections)
 
     def __str__(self) -> str:
         if self.why is Why.UNSUPPORTED:

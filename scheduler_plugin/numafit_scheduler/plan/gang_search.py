@@ -1,17 +1,17 @@
 """Finds places for enough members of a gang at once: by the scores if that works, and else by a bounded search."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
-import msgspec
 import numpy as np
 
-from numafit.bits import ids_of
+from numafit.bits import ids_of, mask_of
 from numafit_scheduler.plan.diagnosis import Diagnosis
 from numafit_scheduler.plan.packing import Packing, Shape
 from numafit_scheduler.plan.placer import Placer, Search
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.rule import Rule, Why
 from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.time_limit import OutOfTime
 from numafit_scheduler.state.totals import Totals
 from numafit_scheduler.state.trial import Trial
 
@@ -30,6 +30,7 @@ class GangSearch:
         self.waits: list[Diagnosis] = []  # dead ends that evidence may open
         self.rules: dict[tuple[Rule, PodInfo], None] = {}  # those that had a say, with a member of each shape judged
         self._steps = 0
+        self._is_local = True
 
     @property
     def why(self) -> Why:
@@ -39,7 +40,32 @@ class GangSearch:
         return Why.EVIDENCE if self.waits else Why.NO_ROOM
 
     def run(self, members: Sequence[PodInfo], need: int) -> bool:
-        """On success the trial holds `need` placements. On failure it is as it was."""
+        """On success the trial holds `need` placements. On failure it is as it was.
+
+        Once the first order has failed, running out of time only ends the search for a better one.
+        """
+        depth = self._trial.depth
+        try:
+            return self._take_seats(members, need) or self._search_orders(members, need)
+        except OutOfTime:
+            self._trial.undo_to(depth)
+            if self.obstacle is None:
+                raise
+            return False
+
+    def _take_seats(self, members: Sequence[PodInfo], need: int) -> bool:
+        """A gang for which room is kept has a plan already, and one that another search might not find."""
+        placer, depth = self._placer_of(members[0]), self._trial.depth
+        claim, wanted = placer.claims.by_unit.get(placer.cluster.unit_of(members[0])), set(members)
+        seats = [(pod, node) for pod, node in claim.seats.items() if pod in wanted][:need] if claim else []
+        for pod, node in seats if len(seats) == need else ():
+            if not (node.exists and node.name not in pod.failed_on and self._search(pod).accepts(node)):
+                self._trial.undo_to(depth)
+                return False
+            self._trial.place(pod, node)
+        return len(seats) == need
+
+    def _search_orders(self, members: Sequence[PodInfo], need: int) -> bool:
         first_order = shapes = self._hardest_first(members, elastic=need < len(members))
         tried: list[list[Shape]] = []
         too_many: dict[PodInfo, int] = {}  # for each shape, how many found no place with the cluster to themselves
@@ -59,13 +85,9 @@ class GangSearch:
         nodes = self._placer_of(members[0]).cluster.slots
         return len(shapes) > 1 and Packing(self._trial, self._search, first_order, need).run(nodes)
 
-    @property
-    def _is_local(self) -> bool:
-        return all(rule.is_local for rule, _ in self.rules)
-
     def _hardest_first(self, members: Sequence[PodInfo], elastic: bool) -> list[Shape]:
         """Where some members can be left out, priority says which."""
-        shapes = shapes_of(members)
+        shapes = shapes_of(members, self._placer_of)
         if len(shapes) > 1:
             largest: dict[str, int] = {}
             for resource, amount in (each for shape in shapes for each in shape[0].demand.totals):
@@ -122,35 +144,34 @@ class GangSearch:
     def _note_rules(self, search: Search, pod: PodInfo) -> None:
         for rule in search.rules:
             self.rules[rule, pod] = None
+        self._is_local = self._is_local and search.is_local
 
     def _note_dead_end(self, search: Search, placed: int, short: int) -> None:
         is_furthest = self.obstacle is None or placed > self.most_placed
         if is_furthest or not self.waits:
-            diagnosis = search.diagnose()
+            # No report will end a doubt that is of our own making.
+            own = mask_of(each.node.slot for each in self._trial.placements if each.basis and each.basis.settled)
+            diagnosis = search.diagnose(own)
             if is_furthest:
                 self.most_placed, self.obstacle = placed, diagnosis
-            if diagnosis.why is Why.EVIDENCE and self._room_in_doubt(diagnosis) >= max(1, short):
+            if diagnosis.why is Why.EVIDENCE and self._room_in_doubt(diagnosis, own) >= max(1, short):
                 self.waits.append(diagnosis)
 
-    def _room_in_doubt(self, diagnosis: Diagnosis) -> float:
+    def _room_in_doubt(self, diagnosis: Diagnosis, own: int) -> float:
         """How many such members evidence could still admit. One doubtful node must not hide a lack of ten."""
         cluster = self._placer_of(diagnosis.pod).cluster
         doubtful = 0
         for rejection in diagnosis.rejections:
             doubtful |= rejection.slots if rejection.objection.why is Why.EVIDENCE else 0
-        for placement in self._trial.placements:
-            if placement.basis and placement.basis.settled:  # the doubt is of our own making, and no report will end it
-                doubtful &= ~(1 << placement.node.slot)
-        slots = list(ids_of(doubtful))
+        slots = list(ids_of(doubtful & ~own))
         totals = cluster.index(Totals)
         free, needs = totals.free, totals.must_fit(diagnosis.pod)
         fitting = [free[r][slots] // float(amount) for r, amount in needs if amount and r in free]
         return float(np.min(fitting, axis=0).clip(1).sum()) if fitting else 0
 
 
-def shapes_of(members: Sequence[PodInfo]) -> list[Shape]:
-    """Labels are left out: operators give each member its own, and only rules that are not local read them."""
-    shapes: dict[bytes, Shape] = {}
+def shapes_of(members: Sequence[PodInfo], placer_of: Callable[[PodInfo], Placer]) -> list[Shape]:
+    shapes: dict[Hashable, Shape] = {}
     for pod in members:
-        shapes.setdefault(msgspec.msgpack.encode((pod.spec, pod.annotations)), []).append(pod)
+        shapes.setdefault(placer_of(pod).shape_of(pod), []).append(pod)
     return list(shapes.values())

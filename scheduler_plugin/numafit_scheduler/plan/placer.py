@@ -1,19 +1,23 @@
 """Finds the nodes for one pod, best first: filter all, score all, then confirm the best few."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from math import inf
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from numafit_scheduler.config import Profile
 from numafit_scheduler.plan.diagnosis import Diagnosis, Rejection
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules import RULES
-from numafit_scheduler.rules.rule import Objection, Rule
+from numafit_scheduler.rules.rule import Objection, Rule, Why
+from numafit_scheduler.rules.topology import Topology
+from numafit_scheduler.state.claims import Claims
 from numafit_scheduler.state.cluster import ClusterState
-from numafit_scheduler.state.columns import Mask, Numbers, as_bits
-from numafit_scheduler.state.events import Change
+from numafit_scheduler.state.columns import Mask, Numbers, as_bits, as_mask
 from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.waits import Waits
 
 SHORTLIST = 4  # how many nodes are confirmed in search of one that lives up to its estimated score
 _TOLERANCE = 0.5
@@ -28,9 +32,11 @@ class Placer:
         filters, weights = {*profile.filters, *(kind.name for kind in RULES if not kind.optional)}, profile.weights
         kinds = [kind for kind in RULES if kind.name in filters or weights.get(kind.name)]
         rules = [kind(cluster, profile.args(kind.name)) for kind in kinds]
-        for rule in rules:
-            rule.serve(profile.name)
         self.filters = [rule for rule in rules if rule.name in filters]
+        for rule in rules:
+            rule.serve(profile.name, self.filters)
+        self.claims, self.waits = cluster.index(Claims), cluster.index(Waits)
+        self.wait_seconds: int = profile.args(Topology.name).topology_wait_seconds
         self.confirmers = [rule for rule in self.filters if _overrides(rule, "confirm")]
         self.preparers = [rule for rule in self.filters if _overrides(rule, "prepare")]
         self.scorers = [
@@ -40,12 +46,36 @@ class Placer:
     def search(self, pod: PodInfo, among: Mask | None = None) -> "Search":
         return Search(self, pod, self.cluster.present if among is None else self.cluster.present & among)
 
+    def shape_of(self, pod: PodInfo) -> Hashable:
+        """Labels are left out: operators give each member its own, and only rules that are not local read them."""
+        if not pod.spec.volumes:
+            return msgspec.msgpack.encode((pod.spec, pod.annotations))
+        spec = msgspec.msgpack.encode((replace(pod.spec, volumes=()), pod.annotations))
+        return spec, *(rule.shape(pod) for rule in self.filters)
+
+    def could_pass(self, pod: PodInfo) -> Mask:
+        """The nodes on which evictions might let the pod pass."""
+        passes = self.cluster.present
+        for rule in self.filters:
+            if (mask := rule.after_evictions(pod)) is not None:
+                passes = passes & mask
+        return passes
+
+    def answering(self) -> Mask:
+        """The nodes whose report is trusted, and those that need none. Nothing is evicted on the others."""
+        return next((rule.answering() for rule in self.filters if isinstance(rule, Topology)), self.cluster.present)
+
+    def count_timed_out(self) -> int:
+        late = self.waits.ends(self.wait_seconds) <= self.cluster.clock()
+        return int(np.count_nonzero(self.cluster.present & ~self.answering() & late))
+
 
 class Search:
     """Valid while the cluster is as it was at the start. A trial may change it between steps, if it changes it back."""
 
     def __init__(self, placer: Placer, pod: PodInfo, among: Mask) -> None:
         self._placer, self._pod, self._among = placer, pod, among
+        placer.cluster.time_limit.check()
         self._masks = [(rule, mask) for rule in placer.filters if (mask := rule.filter(pod)) is not None]
         self._objections: dict[tuple[Rule, str], Rejection] = {}
         self.feasible = among.copy()  # before confirmation
@@ -57,11 +87,23 @@ class Search:
         """Those that had a say."""
         return [rule for rule, _ in self._masks] + [rule for rule, _ in self._objections]
 
+    @property
+    def is_local(self) -> bool:
+        """Whether pods on other nodes have no bearing on the answer for a node."""
+        return not any(rule.ties_nodes(self._pod) for rule in self.rules)
+
     def nodes(self) -> Iterator[NodeInfo]:
-        """Every node that passes all rules."""
+        """Every node that passes all rules. The one on which room is kept for the pod comes first."""
         if not self.feasible.any():
             return
+        seat = self._placer.claims.seat_of(self._pod) if self._placer.claims else None
+        if seat and seat.name in self._pod.failed_on:
+            seat = None
+        if seat and self.accepts(seat):
+            yield seat
         scores, parts = self._score()
+        if seat:
+            scores[seat.slot] = -inf
         shortlist: list[tuple[float, NodeInfo]] = []
         while True:
             slot = int(scores.argmax())
@@ -72,20 +114,13 @@ class Search:
                 return
             else:
                 scores[slot] = -inf
+                self._placer.cluster.time_limit.check()
                 if self.confirms(node := self._placer.cluster.slots[slot]):
                     shortlist.append((estimate + self._correction(node, parts), node))
                     shortlist.sort(key=lambda each: -each[0])
 
     def accepts(self, node: NodeInfo) -> bool:
         return bool(self.feasible[node.slot]) and self.confirms(node)
-
-    def could_pass(self) -> Mask:
-        """The nodes that are left by the rules whose answer no pod's departure can change."""
-        passes = self._among
-        for rule, mask in self._masks:
-            if not rule.wakes & {Change.POD_LEFT, Change.ZONES}:
-                passes = passes & mask
-        return passes
 
     def confirms(self, node: NodeInfo) -> bool:
         for rule in self._placer.confirmers:
@@ -94,8 +129,11 @@ class Search:
                 return False
         return True
 
-    def diagnose(self) -> Diagnosis:
-        """Once `nodes` has run out. Each node is put down to the first rule that objects to it."""
+    def diagnose(self, in_trial: int = 0) -> Diagnosis:
+        """Once `nodes` has run out. Each node is put down to the first rule that objects to it.
+
+        `in_trial` has a bit for each node that is unsettled only by the trial under way, and so is not late.
+        """
         found: dict[tuple[Rule, str], Rejection] = {}
         left = self._among
         for rule, mask in self._masks:
@@ -105,7 +143,26 @@ class Search:
                     self._note(found, rule, objection, as_bits(nodes))
         for rejection in self._objections.values():
             self._note(found, rejection.rule, rejection.objection, rejection.slots)
-        return Diagnosis(self._pod, int(np.count_nonzero(self._among)), tuple(found.values()))
+        diagnosis = Diagnosis(self._pod, int(np.count_nonzero(self._among)), tuple(found.values()))
+        return self._with_bounded_wait(diagnosis, in_trial) if diagnosis.why is Why.EVIDENCE else diagnosis
+
+    def _with_bounded_wait(self, diagnosis: Diagnosis, in_trial: int) -> Diagnosis:
+        """A node that has given no answer in time counts as one that does not fit."""
+        seconds, until = self._placer.wait_seconds, -inf
+        ends = self._placer.waits.ends(seconds)
+        late = as_bits(ends <= self._placer.cluster.clock()) & ~in_trial
+        rejections = []
+        for rejection in diagnosis.rejections:
+            rule, objection, slots = rejection.rule, rejection.objection, rejection.slots
+            if objection.why is Why.EVIDENCE and slots & late:
+                over = Objection(f"the wait of {seconds} s is over, and {objection.cause}", objection.detail)
+                rejections.append(Rejection(rule, over, slots & late, timed_out=True))
+                slots &= ~late
+            if slots:
+                rejections.append(Rejection(rule, objection, slots))
+            if objection.why is Why.EVIDENCE and slots & ~in_trial:
+                until = max(until, float(ends[as_mask(len(ends), slots & ~in_trial)].max()))
+        return replace(diagnosis, rejections=tuple(rejections), until=inf if until == -inf else until)
 
     def _score(self) -> tuple[Numbers, list[tuple[Rule, int, Numbers]]]:
         scorers, pod = self._placer.scorers, self._pod

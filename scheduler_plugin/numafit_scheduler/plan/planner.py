@@ -1,6 +1,6 @@
 """Plans a unit, a pod or a whole gang, and commits what it can place."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from math import inf
 
 from msgspec import Struct
@@ -13,11 +13,18 @@ from numafit_scheduler.plan.gang_search import GangSearch, shapes_of
 from numafit_scheduler.plan.placer import Placer
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.rule import Rule, Why
+from numafit_scheduler.state.claims import Claim
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.events import Unit
 from numafit_scheduler.state.gang import Gang
+from numafit_scheduler.state.time_limit import OutOfTime
 from numafit_scheduler.state.totals import Totals
 from numafit_scheduler.state.trial import Placement, Trial
+
+# The CPU time that one attempt may take. An ordinary pod needs under a millisecond. The most is well within a lease.
+BUDGET_SECONDS = 0.2
+BUDGET_PER_MEMBER = 0.002
+MAX_BUDGET_SECONDS = 4.0
 
 
 class Hold(Struct, frozen=True):
@@ -27,11 +34,17 @@ class Hold(Struct, frozen=True):
     why: Why
     message: str
     diagnoses: Sequence[Diagnosis] = ()  # the first is the one that the message gives
-    narrowed_by: Sequence[tuple[Rule, PodInfo]] = ()  # rules that limited the choices of the members that did fit
+    narrowed_by: Sequence[tuple[Rule, PodInfo]] = ()  # every rule that had a say, with the pod that it judged
     missing: int = 0  # how many more members would have to fit for the gang to start
     lacks_totals: bool = False  # any pod's end may help, whatever it frees
     preempts_below: int | None = None  # the priority of the pods that it may evict
     until: float = inf  # when time alone ends it
+    awaits_binds: Collection[PodInfo] = ()  # pods that it could evict, were they not still being bound
+
+    @property
+    def blocked_by_zones(self) -> bool:
+        """Whether kube-scheduler would bind the pod that did not fit, so that an autoscaler adds no node for it."""
+        return self.why in (Why.NO_ROOM, Why.EVIDENCE) and any(each.blocked_by_zones for each in self.diagnoses[:1])
 
     def wanted(self, unit: Unit) -> tuple[Sequence[PodInfo], int]:
         """The pods to make room for, and how many of them: a gang's quorum, or else one pod."""
@@ -49,6 +62,7 @@ class Planner:
     def __init__(self, cluster: ClusterState, profiles: Iterable[Profile]) -> None:
         self.cluster = cluster
         self.placers = {profile.name: Placer(cluster, profile) for profile in profiles}
+        self.tries = 1  # how many budgets an attempt gets, for a caller that will not try again
         self._totals = cluster.index(Totals)
 
     def placer_of(self, pod: PodInfo) -> Placer:
@@ -59,8 +73,40 @@ class Planner:
 
     def pending(self, unit: Unit) -> list[PodInfo]:
         """The pods of a unit that are ours to place now."""
-        pods = unit.members if isinstance(unit, Gang) else () if unit.group else (unit,)
-        return [pod for pod in pods if pod.pending and self.is_ours(pod)]
+        if isinstance(unit, Gang):
+            return [pod for name, pods in unit.pending.items() if name in self.placers for pod in pods]
+        return [unit] if self.count_pending(unit) else []
+
+    def count_pending(self, unit: Unit) -> int:
+        """It takes the same time for a gang of any size."""
+        if isinstance(unit, Gang):
+            return sum(len(pods) for name, pods in unit.pending.items() if name in self.placers)
+        return int(unit.pending and self.is_ours(unit) and not unit.group)
+
+    def lacks_members(self, unit: Unit) -> bool:
+        """Whether it is a gang that could not start even if there were room for everyone."""
+        if not isinstance(unit, Gang):
+            return False
+        profiles = (self.placers[name].profile for name in unit.pending if name in self.placers)
+        present = self.count_pending(unit) + len(unit.placed()) + unit.succeeded()
+        return all(GANGS in each.filters for each in profiles) and (unit.group is None or present < unit.quorum)
+
+    def would_have_min_resources(self, claim: Claim) -> bool:
+        """Once the claim's victims have left."""
+        if not (isinstance(gang := claim.unit, Gang) and gang.group):
+            return True
+        with Trial(self.cluster) as trial:
+            for node in {**claim.by_node, **claim.leaving}:
+                trial.vacate(node, claim.leaving.get(node, ()))
+            return self._check_min_resources(gang.group, list(claim.seats), len(claim.seats)) is None
+
+    def budget(self, members: int) -> float:
+        return self.tries * min(BUDGET_SECONDS + BUDGET_PER_MEMBER * (members - 1), MAX_BUDGET_SECONDS)
+
+    def out_of_time(self, pods: Sequence[PodInfo]) -> Hold:
+        whose = "the pod's" if len(pods) == 1 else "the members'"
+        took = f"planning takes more than its budget of {self.budget(len(pods)) / self.tries:.2g} s of CPU time"
+        return Hold(pods, Why.ERROR, f"{took}: {whose} containers, constraints or volumes may be too many")
 
     def timeout(self, gang: Gang, member: PodInfo) -> float:
         """No time at all would let one slow bind evict a gang, so 0 means unset."""
@@ -76,7 +122,15 @@ class Planner:
 
     def try_out(self, unit: Unit, trial: Trial) -> list[Hold]:
         """Leaves the placements in the trial."""
-        pods = self.pending(unit)
+        pods, depth = self.pending(unit), trial.depth
+        try:
+            with self.cluster.time_limit.of(self.budget(len(pods))):
+                return self._place(unit, pods, trial)
+        except OutOfTime:
+            trial.undo_to(depth)
+            return [self.out_of_time(pods)]
+
+    def _place(self, unit: Unit, pods: list[PodInfo], trial: Trial) -> list[Hold]:
         if isinstance(unit, Gang) and pods and GANGS in self.placer_of(pods[0]).profile.filters:
             pods.sort(key=lambda pod: (-pod.priority, pod.created, pod.name))
             if hold := self._place_quorum(unit, pods, trial):
@@ -87,15 +141,15 @@ class Planner:
 
     def _place_each(self, pods: list[PodInfo], trial: Trial) -> list[Hold]:
         holds = []
-        for shape in shapes_of(pods) if len(pods) > 1 else [pods]:
+        for shape in shapes_of(pods, self.placer_of) if len(pods) > 1 else [pods]:
             for index, pod in enumerate(shape):
                 search = self.placer_of(pod).search(pod)
                 if node := next(search.nodes(), None):
                     trial.place(pod, node)
                     continue
-                diagnosis = search.diagnose()
-                alike = all(rule.is_local for rule in search.rules)
-                holds.append(Hold(shape[index:] if alike else [pod], diagnosis.why, str(diagnosis), [diagnosis]))
+                diagnosis, alike = search.diagnose(), search.is_local
+                held, rules = shape[index:] if alike else [pod], [(rule, pod) for rule in search.rules]
+                holds.append(Hold(held, diagnosis.why, str(diagnosis), [diagnosis], rules, until=diagnosis.until))
                 if alike:
                     break
         return holds
@@ -104,11 +158,11 @@ class Planner:
         if gang.group is None:
             problem = f"cannot be read: {gang.problem}" if gang.problem else "does not exist"
             return Hold(pods, Why.GANG, f'the PodGroup "{gang.name}" {problem}')
-        placed = gang.placed()
-        need = min(gang.quorum - len(placed), len(pods))
+        placed = len(gang.placed())
+        need = min(gang.quorum - placed, len(pods))
         if need <= 0:
             return None
-        if hold := self._await_members(gang, pods, len(placed)):
+        if hold := self._await_members(gang, pods, placed):
             return hold
         if not (placed or gang.succeeded()) and (hold := self._check_min_resources(gang.group, pods, need)):
             return hold
@@ -117,9 +171,11 @@ class Planner:
             return None
         obstacle = search.obstacle
         assert obstacle
-        fitting = f"{len(placed) + search.most_placed} of the {len(placed) + need} members"
+        fitting = f"{placed + search.most_placed} of the {placed + need} members"
         message = f'{fitting} that the gang "{gang.name}" needs fit; for "{obstacle.pod.name}", {obstacle}'
-        return Hold(pods, search.why, message, [obstacle, *search.waits], list(search.rules), need - search.most_placed)
+        until = max((each.until for each in search.waits), default=inf)
+        diagnoses, missing = [obstacle, *search.waits], need - search.most_placed
+        return Hold(pods, search.why, message, diagnoses, list(search.rules), missing, until=until)
 
     def _await_members(self, gang: Gang, pods: list[PodInfo], placed: int) -> Hold | None:
         """Members that have succeeded count, so that a late replacement is not left waiting for them."""

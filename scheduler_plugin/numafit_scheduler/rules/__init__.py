@@ -1,7 +1,7 @@
 """The rules. A node's rejection is put down to the first that objects, so those that count room come last."""
 
 from numafit_scheduler.rules.balance import Balance
-from numafit_scheduler.rules.claims import ClaimedRoom
+from numafit_scheduler.rules.claims import ClaimedDomains, ClaimedRoom
 from numafit_scheduler.rules.cordon import Cordon
 from numafit_scheduler.rules.node_affinity import NodeAffinity
 from numafit_scheduler.rules.numa_binding import NumaBinding
@@ -34,5 +34,6 @@ RULES: tuple[type[Rule], ...] = (
     Resources,
     Topology,
     NumaBinding,
+    ClaimedDomains,
     ClaimedRoom,
 )

@@ -1,17 +1,17 @@
 """Keeps pods off cordoned nodes, unless they tolerate that."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 import numpy as np
 
 from numafit.kube.objects import Taint
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.rules.rule import Args, Objection, Rule
+from numafit_scheduler.rules.rule import Args, NodeRule, Objection
 from numafit_scheduler.rules.taints import is_tolerated
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Mask, Table
 from numafit_scheduler.state.index import Index
-from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.node import CORDON, NodeInfo
 
 _TAINT = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
@@ -21,11 +21,11 @@ class _Cordons(Index):
         super().__init__(cluster)
         self.columns: Table[str] = cluster.table(True, np.bool_)
 
-    def node_changed(self, node: NodeInfo) -> None:
+    def node_changed(self, node: NodeInfo, fields: Set[str]) -> None:
         self.columns["open"][node.slot] = not node.cordoned
 
 
-class Cordon(Rule):
+class Cordon(NodeRule[bool]):
     name = "NodeUnschedulable"
 
     def __init__(self, cluster: ClusterState, args: Args) -> None:
@@ -33,7 +33,17 @@ class Cordon(Rule):
         self._columns = cluster.index(_Cordons).columns
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return None if is_tolerated(_TAINT, pod.spec.tolerations) else self._columns["open"]
+        return self._columns["open"] if self.constraint(pod) else None
 
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
         yield Objection("the node is cordoned"), nodes
+
+    def constraint(self, pod: PodInfo) -> bool:
+        """Whether the pod minds a cordon."""
+        return not is_tolerated(_TAINT, pod.spec.tolerations)
+
+    def fields(self, constraint: bool) -> Iterable[str]:
+        return (CORDON,)
+
+    def admits(self, constraint: bool, node: NodeInfo) -> bool:
+        return not (constraint and node.cordoned)

@@ -6,13 +6,16 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta, field
 
-from numafit.kube.objects import NodeSelectorTerm, PodSpec, Requirement
+from numafit.kube.objects import NodeSelector, NodeSelectorTerm, PodSpec, Requirement
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.rules.rule import Args, Objection, Rule
+from numafit_scheduler.rules.rule import Args, NodeRule, Objection
 from numafit_scheduler.rules.verdicts import Verdict, all_of, objections
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Mask, Numbers
-from numafit_scheduler.state.node_labels import NodeLabels
+from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.node_labels import NodeLabels, keys_of, matches_terms
+
+_Constraint = tuple[frozenset[tuple[str, str]], NodeSelector | None]  # the node selector, and the required affinity
 
 # The API server checks a pod's affinity. These check a profile's.
 
@@ -63,7 +66,14 @@ def selected_nodes(labels: NodeLabels, spec: PodSpec) -> Mask | None:
     return labels.match_labels(spec.node_selector) & labels.match_terms(required.node_selector_terms)
 
 
-class NodeAffinity(Rule):
+def selected_keys(spec: PodSpec) -> Iterator[str]:
+    """Those of the labels that `selected_nodes` reads."""
+    yield from spec.node_selector
+    if required := spec.affinity.node_affinity.required:
+        yield from keys_of(required.node_selector_terms)
+
+
+class NodeAffinity(NodeRule[_Constraint]):
     name = "NodeAffinity"
     weight = 2
     args_type = NodeAffinityArgs
@@ -82,10 +92,23 @@ class NodeAffinity(Rule):
         if not (preferences := pod.spec.affinity.node_affinity.preferred + self._added.preferred):
             return None
         scores = np.zeros(self.cluster.size)
-        for each in preferences:
+        for each in self.cluster.time_limit.checking(preferences):
             scores += self._labels.match_terms((each.preference,)) * float(each.weight)
         most = float((scores * feasible).max())
         return scores * (100 / most) if most else None
+
+    def constraint(self, pod: PodInfo) -> _Constraint:
+        return frozenset(pod.spec.node_selector.items()), pod.spec.affinity.node_affinity.required
+
+    def fields(self, constraint: _Constraint) -> Iterable[str]:
+        labels, required = constraint
+        terms = (term for each in (required, self._added.required) if each for term in each.node_selector_terms)
+        return (*(key for key, _ in labels), *keys_of(terms))
+
+    def admits(self, constraint: _Constraint, node: NodeInfo) -> bool:
+        labels, required = constraint
+        selectors = (each for each in (required, self._added.required) if each)
+        return node.labels.items() >= labels and all(matches_terms(node, s.node_selector_terms) for s in selectors)
 
     def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
         if added := self._added.required:

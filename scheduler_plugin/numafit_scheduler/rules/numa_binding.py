@@ -1,6 +1,6 @@
 """Katalyst's `dynamic` policies, delivered by prediction: a stock kubelet cannot be told where to put a pod."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class NumaBinding(Rule):
         super().__init__(cluster, args)
         self._policies, self._args = cluster.index(NumaPolicies), args
 
-    def serve(self, scheduler_name: str) -> None:
+    def serve(self, scheduler_name: str, filters: Sequence[Rule]) -> None:
         if (args := self._args).resource_plugin_policy == "dynamic":
             self._policies.terms[scheduler_name] = Terms(frozenset(args.aligned_resources), args.dynamic_namespaces)
 
@@ -50,6 +50,9 @@ class NumaBinding(Rule):
             yield Objection(str(error), why=Why.UNSUPPORTED), nodes
         else:
             yield Objection("no zone is unused, as numa_exclusive needs"), nodes
+
+    def after_evictions(self, pod: PodInfo) -> None:
+        """Evictions can empty a zone."""
 
     def confirm(self, pod: PodInfo, node: NodeInfo) -> Objection | None:
         policy = self._policies.policy_of(pod)

@@ -51,12 +51,15 @@ class Ports(Rule):
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
         return objections(self._verdicts(pod), nodes)
 
+    def after_evictions(self, pod: PodInfo) -> None:
+        """A port comes free with its user."""
+
     def is_helped(self, pod: PodInfo, event: Event) -> bool:
-        freed = event.pod.host_ports if event.pod else ()
-        return any(theirs.host_port == ours.host_port for theirs in freed for ours in pod.host_ports)
+        freed = {port.host_port for port in event.pod.host_ports} if event.pod else ()
+        return bool(freed) and any(port.host_port in freed for port in pod.host_ports)
 
     def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
-        for port in pod.host_ports:
+        for port in self.cluster.time_limit.checking(pod.host_ports):
             rivals = (_SOME_ADDRESS,) if port.host_ip in ("", _EVERY_ADDRESS) else (port.host_ip, _EVERY_ADDRESS)
             for address in rivals:
                 if (users := self._users.column((port.host_port, port.protocol, address))) is not None:

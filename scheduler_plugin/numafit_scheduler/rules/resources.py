@@ -104,7 +104,7 @@ class Resources(Rule):
         self._curve = self._scoring.requested_to_capacity_ratio.curve()
         self._worth = lru_cache(8)(self._worth_of_a_unit)
 
-    def serve(self, scheduler_name: str) -> None:
+    def serve(self, scheduler_name: str, filters: Sequence[Rule]) -> None:
         self._totals.counters[scheduler_name] = self._args.counted
 
     def filter(self, pod: PodInfo) -> Mask:
@@ -114,9 +114,12 @@ class Resources(Rule):
         return passes
 
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        for resource, amount in self._args.counted(pod.demand):
+        for resource, amount in self.cluster.time_limit.checking(self._args.counted(pod.demand)):
             cause = "there are too many pods" if resource == PODS else f"too little {resource} is free"
             yield Objection(cause), nodes & ~self._has(resource, amount)
+
+    def after_evictions(self, pod: PodInfo) -> None:
+        """The search for victims screens the nodes by what their less important pods request."""
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         totals, presumed, left = self._totals, dict(pod.demand.presumed), {}

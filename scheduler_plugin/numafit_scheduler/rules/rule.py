@@ -1,17 +1,20 @@
 """The interface of a rule: which nodes pass, why the rest do not, a score, and what could change the answer."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 
 from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.state.claims import Claim
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Mask, Numbers
-from numafit_scheduler.state.events import Change, Event
+from numafit_scheduler.state.events import Change, Event, Topic
 from numafit_scheduler.state.node import NodeInfo
 from numafit_scheduler.writer import Writer
+
+C = TypeVar("C", bound=Hashable)
 
 
 class Why(StrEnum):
@@ -51,15 +54,15 @@ class Rule:
     optional: ClassVar[bool] = True  # False for one that no profile can name or disable
     weight: ClassVar[int] = 0
     args_type: ClassVar[type[Args]] = Args
-    wakes: ClassVar[frozenset[Change]] = frozenset()  # besides NODE, which wakes every pod
+    wakes: ClassVar[frozenset[Change]] = frozenset()  # the kinds of event that are put to `is_helped`
     counts_room: ClassVar[bool] = False  # it objects only to a node's lack of room, so only that node's events matter
     is_local: ClassVar[bool] = True  # a pod on one node cannot change the answer for another node
 
     def __init__(self, cluster: ClusterState, args: Any) -> None:
         self.cluster = cluster
 
-    def serve(self, scheduler_name: str) -> None:
-        """Says which profile this one was made for."""
+    def serve(self, scheduler_name: str, filters: Sequence["Rule"]) -> None:
+        """Says which profile this one was made for, and which rules filter there."""
 
     def filter(self, pod: PodInfo) -> Mask | None:
         """The nodes that may pass, or None if the rule has nothing to say about this pod."""
@@ -81,9 +84,51 @@ class Rule:
         """For a confirmed node, where `score` was an estimate."""
         return None
 
+    def after_evictions(self, pod: PodInfo) -> Mask | None:
+        """The nodes that could pass if pods were evicted, or None for all. The others are not searched for victims."""
+        return self.filter(pod)
+
+    def ties_nodes(self, pod: PodInfo) -> bool:
+        """Whether, for this pod, a pod on one node can change the answer for another."""
+        return not self.is_local
+
+    def reaches_far(self, pod: PodInfo) -> bool:
+        """Whether `harms` has anything to say when this pod is the newcomer or the claimant."""
+        return False
+
+    def harms(self, pod: PodInfo, claim: Claim) -> Mask | None:
+        """For a rule that is not local: the nodes on which the pod would cost a claimant its place."""
+        return None
+
+    def shape(self, pod: PodInfo) -> Hashable:
+        """What the answer depends on besides the pod's spec, whose volumes are left out of a gang member's shape."""
+        return None
+
+    def topics(self, pod: PodInfo) -> Iterable[Topic]:
+        """The node fields and labels on which the answer depends. A change to one, on any node, wakes the pod."""
+        return ()
+
     def is_helped(self, pod: PodInfo, event: Event) -> bool:
         """Whether an event of a kind in `wakes` could help a pod that this rule objected to."""
         return True
 
     async def prepare(self, pod: PodInfo, node: NodeInfo, writer: Writer) -> None:
         """What must be done in the cluster before the bind. An ApiError makes the bind fail."""
+
+
+class NodeRule(Rule, Generic[C]):
+    """One that compares a constraint of the pod with the Node object alone.
+
+    Pods with the same constraint share one look at a node that has changed, and none of them is tried unless it passes.
+    """
+
+    def constraint(self, pod: PodInfo) -> C:
+        raise NotImplementedError
+
+    def fields(self, constraint: C) -> Iterable[str]:
+        """Those of the Node that `admits` reads, and the keys of the labels."""
+        raise NotImplementedError
+
+    def admits(self, constraint: C, node: NodeInfo) -> bool:
+        """What `filter` says of this node."""
+        raise NotImplementedError

@@ -9,16 +9,20 @@ import numpy as np
 
 from numafit.kube.objects import Requirement, SpreadConstraint
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.rules.node_affinity import selected_nodes
+from numafit_scheduler.rules.node_affinity import selected_keys, selected_nodes
 from numafit_scheduler.rules.rule import Args, Objection, Rule
 from numafit_scheduler.rules.taints import NodeTaints
 from numafit_scheduler.rules.verdicts import Verdict, all_of, objections
+from numafit_scheduler.state.claims import Claim
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Mask, Numbers
-from numafit_scheduler.state.events import Change, Event
+from numafit_scheduler.state.events import Change, Event, Topic
+from numafit_scheduler.state.node import EXISTS, TAINTS
 from numafit_scheduler.state.node_labels import NodeLabels
 from numafit_scheduler.state.pod_counts import PodCounts
 from numafit_scheduler.state.selection import NO_PODS, Selection, requirements_of
+
+MAX_ASKED = 64  # a pod with more constraints is woken by every event, since asking each would cost more
 
 _HOSTNAME = "kubernetes.io/hostname"
 _HARD, _SOFT = "DoNotSchedule", "ScheduleAnyway"
@@ -78,7 +82,7 @@ class Spread(Rule):
         if not (count := int(np.count_nonzero(scored))):
             return None
         crowding = np.zeros(self.cluster.size)
-        for constraint, selection in spreads:
+        for constraint, selection in self.cluster.time_limit.checking(spreads):
             key, counts, domains = constraint.topology_key, self._matching(selection), count
             if key != _HOSTNAME:
                 counts = self._labels.domain_sums(key, counts * self._eligible(pod, constraint, labelled))
@@ -89,10 +93,49 @@ class Spread(Rule):
         scores: Numbers = (most + least - crowding) * (100 / most) * labelled if most else 100.0 * labelled
         return scores
 
+    def after_evictions(self, pod: PodInfo) -> Mask | None:
+        spreads = self._spreads(pod, _HARD)
+        return self._labelled(spreads) if spreads else None
+
+    def reaches_far(self, pod: PodInfo) -> bool:
+        return bool(self._spreads(pod, _HARD))
+
+    def harms(self, pod: PodInfo, claim: Claim) -> Mask | None:
+        """The claimants' domains that will be as full as they may be, once the claim has been met."""
+        seated: dict[_Spread, list[PodInfo]] = {}
+        for claimant in self.cluster.time_limit.checking(claim.seats):
+            for spread in self._spreads(claimant, _HARD):
+                seated.setdefault(spread, []).append(claimant)
+        harmful = np.zeros(self.cluster.size, np.bool_)
+        for (constraint, selection), claimants in self.cluster.time_limit.checking(seated.items()):
+            if not (selection.describes(pod) and (selection.requirements or selection.owner)):
+                continue
+            key, first = constraint.topology_key, claimants[0]
+            eligible = self._eligible(first, constraint, self._labelled(self._spreads(first, _HARD)))
+            counts, seats = self._matching(selection).copy(), np.zeros(self.cluster.size)
+            for node, victims in claim.leaving.items():
+                counts[node.slot] -= sum(victim in node.pods and selection.has(victim) for victim in victims)
+            for claimant, node in claim.seats.items():
+                counts[node.slot] += claimant.pending and selection.describes(claimant)
+            seats[[claim.seats[claimant].slot for claimant in claimants]] = 1
+            counts = self._labels.domain_sums(key, counts * eligible)
+            is_full = counts >= self._most(constraint, counts, eligible)
+            harmful |= eligible & is_full & (self._labels.domain_sums(key, seats) > 0)
+        return harmful
+
+    def topics(self, pod: PodInfo) -> Iterable[Topic]:
+        """A change to any node can add a domain, or take away the emptiest."""
+        constraints = [constraint for constraint, _ in self._spreads(pod, _HARD)]
+        keys = {EXISTS, *(constraint.topology_key for constraint in constraints), *selected_keys(pod.spec)}
+        keys.update(TAINTS for constraint in constraints if constraint.node_taints_policy == "Honor")
+        return ((Change.NODE, key) for key in keys)
+
     def is_helped(self, pod: PodInfo, event: Event) -> bool:
         """An arrival helps too, by raising the emptiest domain."""
         other = event.pod
-        return not other or other.relabelled or any(pods.describes(other) for _, pods in self._spreads(pod, _HARD))
+        if other is None or other.relabelled or len(pod.spec.topology_spread_constraints) > MAX_ASKED:
+            return True
+        return any(pods.describes(other) for _, pods in self._spreads(pod, _HARD))
 
     def _spreads(self, pod: PodInfo, action: str) -> Sequence[_Spread]:
         if own := pod.spec.topology_spread_constraints:
@@ -104,15 +147,18 @@ class Spread(Rule):
 
     def _verdicts(self, pod: PodInfo, spreads: Sequence[_Spread]) -> Iterator[Verdict]:
         labelled = self._labelled(spreads)
-        for constraint, selection in spreads:
+        for constraint, selection in self.cluster.time_limit.checking(spreads):
             key, eligible = constraint.topology_key, self._eligible(pod, constraint, labelled)
             yield f"the label {key}, over which the pod spreads, is missing", self._labels.has(key)
             counts = self._labels.domain_sums(key, self._matching(selection) * eligible)
-            least = float(counts[eligible].min(initial=inf))
-            if least == inf or 1 < constraint.min_domains > self._labels.count_domains(key, eligible):
-                least = 0
-            most = least + constraint.max_skew - selection.describes(pod)
+            most = self._most(constraint, counts, eligible) - selection.describes(pod)
             yield f"the pod would exceed its maxSkew of {constraint.max_skew} over {key}", counts <= most
+
+    def _most(self, constraint: SpreadConstraint, counts: Numbers, eligible: Mask) -> float:
+        """How many pods a domain may have."""
+        least = float(counts[eligible].min(initial=inf))
+        too_few = 1 < constraint.min_domains > self._labels.count_domains(constraint.topology_key, eligible)
+        return constraint.max_skew + (0 if least == inf or too_few else least)
 
     def _matching(self, selection: Selection) -> Numbers:
         """To kube-scheduler an empty selector matches the pod itself and no other."""

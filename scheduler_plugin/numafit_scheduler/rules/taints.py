@@ -1,19 +1,21 @@
 """Keeps pods off nodes whose taints they do not tolerate, and away from those that only prefer it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from functools import lru_cache
 
 import numpy as np
 
 from numafit.kube.objects import Taint, Toleration
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.rules.rule import Args, Objection, Rule
+from numafit_scheduler.rules.rule import Args, NodeRule, Objection
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Mask, Numbers, mask_of
 from numafit_scheduler.state.index import Index
-from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.node import TAINTS, NodeInfo
 
 _SOFT = "PreferNoSchedule"
+
+_Tolerations = tuple[Toleration, ...]
 
 
 def is_tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
@@ -32,7 +34,7 @@ class NodeTaints(Index):
         self._taints: dict[int, tuple[Taint, ...]] = {}
         self._counts = lru_cache(256)(self._count)
 
-    def node_changed(self, node: NodeInfo) -> None:
+    def node_changed(self, node: NodeInfo, fields: Set[str]) -> None:
         before, self._taints[node.slot] = self._taints.get(node.slot, ()), node.taints
         if before != node.taints:
             self._counts.cache_clear()
@@ -43,19 +45,19 @@ class NodeTaints(Index):
             for taint in node.taints:
                 self.slots.setdefault(taint, set()).add(node.slot)
 
-    def untolerated(self, tolerations: tuple[Toleration, ...], soft: bool) -> Numbers | None:
+    def untolerated(self, tolerations: _Tolerations, soft: bool) -> Numbers | None:
         """How many such taints each node has. None if no node has any."""
         return self._counts(tolerations, soft, self.cluster.size) if self.slots else None
 
-    def _count(self, tolerations: tuple[Toleration, ...], soft: bool, size: int) -> Numbers | None:
+    def _count(self, tolerations: _Tolerations, soft: bool, size: int) -> Numbers | None:
         counts = np.zeros(size, np.float32)
-        for taint, slots in self.slots.items():
+        for taint, slots in self.cluster.time_limit.checking(self.slots.items()):
             if (taint.effect == _SOFT) == soft and not is_tolerated(taint, tolerations):
                 counts[list(slots)] += 1
         return counts if counts.any() else None
 
 
-class Taints(Rule):
+class Taints(NodeRule[_Tolerations]):
     name = "TaintToleration"
     weight = 3
 
@@ -80,3 +82,12 @@ class Taints(Rule):
         if counts is None or not (most := float((counts * feasible).max())):
             return None
         return 100 - counts * (100 / most)
+
+    def constraint(self, pod: PodInfo) -> _Tolerations:
+        return pod.spec.tolerations
+
+    def fields(self, constraint: _Tolerations) -> Iterable[str]:
+        return (TAINTS,)
+
+    def admits(self, constraint: _Tolerations, node: NodeInfo) -> bool:
+        return all(taint.effect == _SOFT or is_tolerated(taint, constraint) for taint in node.taints)

@@ -17,9 +17,5 @@ class Unsupported(Rule):
         return np.zeros(self.cluster.size, np.bool_) if pod.problem or pod.spec.resource_claims else None
 
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        cause = (
-            f"the pod's resources cannot be read: {pod.problem}"
-            if pod.problem
-            else "numafit does not evaluate resource claims (DRA): give the pod to kube-scheduler"
-        )
+        cause = pod.problem or "numafit does not evaluate resource claims (DRA): give the pod to kube-scheduler"
         yield Objection(cause, why=Why.UNSUPPORTED), nodes

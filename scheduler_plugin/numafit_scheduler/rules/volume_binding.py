@@ -2,16 +2,17 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from numafit.backoff import Backoff
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.rule import Args, Objection, Rule
 from numafit_scheduler.rules.verdicts import Verdict, all_of, objections
+from numafit_scheduler.state.claims import Claim
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Mask, mask_of
-from numafit_scheduler.state.events import Change, Event
+from numafit_scheduler.state.events import Change, Event, Topic
 from numafit_scheduler.state.node import NodeInfo
 from numafit_scheduler.state.node_labels import NodeLabels
 from numafit_scheduler.storage.binding import advance, failure
@@ -40,7 +41,7 @@ class VolumeBindingArgs(Args, frozen=True):
 class VolumeBinding(Rule):
     name = "VolumeBinding"
     args_type = VolumeBindingArgs
-    wakes = frozenset({Change.VOLUME_CLAIM, Change.STORAGE, Change.POD_LEFT})
+    wakes = frozenset({Change.STORAGE, Change.POD_LEFT})
     is_local = False
 
     def __init__(self, cluster: ClusterState, args: VolumeBindingArgs) -> None:
@@ -60,9 +61,49 @@ class VolumeBinding(Rule):
             return Objection("the free volumes are too few for all of the pod's claims")
         return None
 
+    def ties_nodes(self, pod: PodInfo) -> bool:
+        """Only through a free volume that another pod may take, or a claim that another pod has placed."""
+        choices, free = self._choices, self._stock.free
+        return any(choices.is_chosen(claim) or free.has_any(claim.traits, claim.size) for claim in choices.waiting(pod))
+
+    def reaches_far(self, pod: PodInfo) -> bool:
+        return bool(pod.spec.volumes)
+
+    def harms(self, pod: PodInfo, claim: Claim) -> Mask | None:
+        """Where the pod would tie a shared claim to another node, or take a free volume of which too few are left."""
+        if not (ours := self._choices.waiting(pod)):
+            return None
+        size, free = self.cluster.size, self._stock.free
+        harmful = mask_of(size, ())
+        wanted = [
+            (theirs, node) for claimant, node in claim.seats.items() for theirs in self._choices.waiting(claimant)
+        ]
+        for theirs, node in self.cluster.time_limit.checking(wanted):
+            if theirs in ours:
+                harmful |= ~mask_of(size, [node.slot])
+            elif not all(passes[node.slot] for _, passes in self._choices.provisioning(theirs)):
+                volume = free.smallest(theirs.traits, theirs.size, node.slot, ())
+                if volume and any(volume.size >= own.size and volume.suits(own.traits) for own in ours):
+                    near = nodes_at(self._labels, volume.site)
+                    takers = len(ours) + sum(near[other.slot] for _, other in wanted)
+                    harmful |= near & (free.count(theirs.traits, theirs.size)[node.slot] < takers)
+        return harmful
+
+    def shape(self, pod: PodInfo) -> Hashable:
+        """A claim's name does not matter, so a StatefulSet's members are alike if their volumes are."""
+        return tuple(self._shape_of(key, pod, ephemeral) for key, ephemeral in claim_keys(pod).items())
+
+    def _shape_of(self, key: str, pod: PodInfo, ephemeral: bool) -> Hashable:
+        claim = self._stock.claims.get(key)
+        if claim is None or self._problem(claim, pod, ephemeral):
+            return None
+        volume = self._stock.volumes.get(claim.volume) or self._stock.reserved_for(claim)
+        return claim.traits, claim.size, claim.bound, claim.selected_node, volume and volume.site
+
+    def topics(self, pod: PodInfo) -> Iterable[Topic]:
+        return ((Change.NODE, key) for key in self._stock.label_keys)
+
     def is_helped(self, pod: PodInfo, event: Event) -> bool:
-        if event.change is Change.VOLUME_CLAIM:
-            return event.key in claim_keys(pod)
         # A pod that is withdrawn gives back the volumes that were chosen for it.
         if event.pod and (event.pod.spec.node_name or not event.pod.spec.volumes):
             return False
@@ -92,7 +133,8 @@ class VolumeBinding(Rule):
         return _is_zoned(pod) and any(not self._choices.waiting(other) for other in others)
 
     def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
-        for key, ephemeral in claim_keys(pod).items():
+        checking = self.cluster.time_limit.checking
+        for key, ephemeral in checking(claim_keys(pod).items()):
             claim = self._stock.claims.get(key)
             if problem := self._problem(claim, pod, ephemeral):
                 yield f'the claim "{key.partition("/")[2]}" {problem}', mask_of(self.cluster.size, ())
@@ -100,7 +142,7 @@ class VolumeBinding(Rule):
             if claim and claim.bound:
                 yield from self._of_bound(claim)
         rivals: Counter[Traits] = Counter()
-        for claim in reversed(self._choices.waiting(pod)):
+        for claim in checking(reversed(self._choices.waiting(pod))):
             yield from self._of_waiting(claim, pod, rivals)
 
     def _problem(self, claim: ClaimInfo | None, pod: PodInfo, ephemeral: bool) -> str:

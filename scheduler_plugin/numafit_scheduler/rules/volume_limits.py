@@ -1,6 +1,6 @@
 """Keeps a node within the number of volumes that each CSI driver can attach to it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.rule import Args, Objection, Rule
@@ -9,12 +9,11 @@ from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Mask
 from numafit_scheduler.state.events import Change, Event
 from numafit_scheduler.storage.attachments import Attachments
-from numafit_scheduler.storage.records import claim_keys
 
 
 class VolumeLimits(Rule):
     name = "NodeVolumeLimits"
-    wakes = frozenset({Change.POD_LEFT, Change.POD_ARRIVED, Change.ATTACH_ROOM, Change.VOLUME_CLAIM})
+    wakes = frozenset({Change.POD_LEFT, Change.POD_ARRIVED, Change.ATTACH_ROOM})
 
     def __init__(self, cluster: ClusterState, args: Args) -> None:
         super().__init__(cluster, args)
@@ -26,9 +25,15 @@ class VolumeLimits(Rule):
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
         return objections(self._verdicts(pod), nodes)
 
+    def after_evictions(self, pod: PodInfo) -> None:
+        """A volume stops counting with its last user."""
+
+    def shape(self, pod: PodInfo) -> Hashable:
+        return tuple(sorted(driver for driver, _ in self._attachments.handles(pod)))
+
     def is_helped(self, pod: PodInfo, event: Event) -> bool:
         if event.pod is None:
-            return event.change is Change.ATTACH_ROOM or event.key in claim_keys(pod)
+            return True
         if not event.pod.spec.volumes:
             return False
         # An arrival helps if it brings a volume that this pod would share.
@@ -37,7 +42,7 @@ class VolumeLimits(Rule):
 
     def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
         handles = self._attachments.handles(pod)
-        for driver in sorted({driver for driver, _ in handles}):
+        for driver in self.cluster.time_limit.checking(sorted({driver for driver, _ in handles})):
             passes = self._attachments.can_attach(driver, (handle for handle in handles if handle[0] == driver))
             if passes is not None:
                 yield f"the driver {driver} can attach no more volumes", passes

@@ -1,16 +1,17 @@
 """Volumes that cannot be shared: a ReadWriteOncePod claim, and an in-tree disk that is mounted for writing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.rule import Args, Objection, Rule
 from numafit_scheduler.rules.verdicts import Verdict, all_of, objections
+from numafit_scheduler.state.claims import Claim
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Mask, mask_of
 from numafit_scheduler.state.counts import Counts
-from numafit_scheduler.state.events import Change, Event
+from numafit_scheduler.state.events import Change, Event, Topic
 from numafit_scheduler.state.index import Index
-from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.node import EXISTS, NodeInfo
 from numafit_scheduler.storage.records import claim_keys
 from numafit_scheduler.storage.stock import Stock
 
@@ -47,7 +48,7 @@ class _MountedDisks(Index):
 
 class VolumeRestrictions(Rule):
     name = "VolumeRestrictions"
-    wakes = frozenset({Change.POD_LEFT, Change.VOLUME_CLAIM})
+    wakes = frozenset({Change.POD_LEFT})
     is_local = False
 
     def __init__(self, cluster: ClusterState, args: Args) -> None:
@@ -60,18 +61,41 @@ class VolumeRestrictions(Rule):
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
         return objections(self._verdicts(pod), nodes)
 
+    def after_evictions(self, pod: PodInfo) -> Mask | None:
+        """Victims are sought only where the pod is to run, so that must be where its claim's other user is."""
+        slots = {
+            slot for key in self._exclusive(pod) if self._is_in_use(key) for slot in self._stock.users.by_slot[key]
+        }
+        return mask_of(self.cluster.size, slots) if slots else None
+
+    def reaches_far(self, pod: PodInfo) -> bool:
+        return bool(pod.spec.volumes)
+
+    def harms(self, pod: PodInfo, claim: Claim) -> Mask | None:
+        ours = set(self._exclusive(pod))
+        is_shared = ours and any(not ours.isdisjoint(claim_keys(claimant)) for claimant in claim.seats)
+        return self.cluster.present if is_shared else None
+
+    def shape(self, pod: PodInfo) -> Hashable:
+        return tuple(_disks(pod)), tuple(map(self._is_in_use, self._exclusive(pod)))
+
+    def topics(self, pod: PodInfo) -> Iterable[Topic]:
+        return [(Change.NODE, EXISTS)]
+
     def is_helped(self, pod: PodInfo, event: Event) -> bool:
-        if event.pod is None:
-            return event.key in claim_keys(pod)
-        return bool(event.pod.spec.volumes) and not _used_by(pod).isdisjoint(_used_by(event.pod))
+        other = event.pod
+        return other is not None and bool(other.spec.volumes) and not _used_by(pod).isdisjoint(_used_by(other))
+
+    def _exclusive(self, pod: PodInfo) -> Iterator[str]:
+        """The keys of its ReadWriteOncePod claims."""
+        claims = (self._stock.claims.get(key) for key in claim_keys(pod))
+        return (claim.key for claim in claims if claim and "ReadWriteOncePod" in claim.traits.access_modes)
 
     def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
         size = self.cluster.size
-        for key in claim_keys(pod):
-            claim = self._stock.claims.get(key)
-            if claim and "ReadWriteOncePod" in claim.traits.access_modes and self._is_in_use(key):
-                yield f'another pod uses the ReadWriteOncePod claim "{claim.name}"', mask_of(size, ())
-        for name, disk, shares in _disks(pod):
+        for key in filter(self._is_in_use, self._exclusive(pod)):
+            yield f'another pod uses the ReadWriteOncePod claim "{key.partition("/")[2]}"', mask_of(size, ())
+        for name, disk, shares in self.cluster.time_limit.checking(_disks(pod)):
             for other_shares in (False,) if shares else (False, True):
                 if slots := self._users.by_slot.get((disk, other_shares)):
                     yield f'another pod has mounted the disk of the volume "{name}"', ~mask_of(size, slots)

@@ -1,6 +1,6 @@
 """The zone and region labels of a bound volume, which older provisioners set in place of a node affinity."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from numafit.kube.objects import Requirement
 from numafit_scheduler.pod import PodInfo
@@ -8,7 +8,7 @@ from numafit_scheduler.rules.rule import Args, Objection, Rule
 from numafit_scheduler.rules.verdicts import Verdict, all_of, objections
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Mask
-from numafit_scheduler.state.events import Change, Event
+from numafit_scheduler.state.events import Change, Topic
 from numafit_scheduler.state.node_labels import NodeLabels
 from numafit_scheduler.storage.records import claim_keys
 from numafit_scheduler.storage.stock import Stock
@@ -23,7 +23,6 @@ _LABELS = {
 
 class VolumeZone(Rule):
     name = "VolumeZone"
-    wakes = frozenset({Change.VOLUME_CLAIM})
 
     def __init__(self, cluster: ClusterState, args: Args) -> None:
         super().__init__(cluster, args)
@@ -35,10 +34,21 @@ class VolumeZone(Rule):
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
         return objections(self._verdicts(pod), nodes)
 
-    def is_helped(self, pod: PodInfo, event: Event) -> bool:
-        return event.key in claim_keys(pod)
+    def shape(self, pod: PodInfo) -> Hashable:
+        return tuple((label, values) for _, label, values in self._places(pod))
+
+    def topics(self, pod: PodInfo) -> Iterable[Topic]:
+        return ((Change.NODE, label) for label in _LABELS)
 
     def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
+        for name, label, values in self.cluster.time_limit.checking(self._places(pod)):
+            yield (
+                f'the volume of the claim "{name}" is in another {label.partition("/")[2]}',
+                self._within(label, values),
+            )
+
+    def _places(self, pod: PodInfo) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+        """A claim's name, a label of its volume, and the values that the label lists."""
         for key, ephemeral in claim_keys(pod).items():
             claim = self._stock.claims.get(key)
             # kube-scheduler does not look at the labels of an ephemeral volume.
@@ -46,8 +56,7 @@ class VolumeZone(Rule):
                 continue
             for label in _LABELS:
                 if all(values := tuple(volume.labels.get(label, "").split("__"))):
-                    cause = f'the volume of the claim "{claim.name}" is in another {label.partition("/")[2]}'
-                    yield cause, self._within(label, values)
+                    yield claim.name, label, values
 
     def _within(self, label: str, values: tuple[str, ...]) -> Mask:
         """A node with none of the labels is taken to be in a cluster of one zone."""

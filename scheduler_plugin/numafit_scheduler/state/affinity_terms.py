@@ -1,11 +1,13 @@
 """Inter-pod affinity terms: what each selects, and on which nodes the pods that carry it are."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from functools import lru_cache
 
+import numpy as np
 from msgspec import Struct
 
+from numafit.cache import sized_cache
 from numafit.kube.objects import NAMESPACES_PATH, Affinity, Namespace, PodAffinity, PodAffinityTerm, Requirement
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.state.cluster import ClusterState
@@ -14,6 +16,7 @@ from numafit_scheduler.state.counts import Counts
 from numafit_scheduler.state.events import Change, Event
 from numafit_scheduler.state.index import Feed, Index
 from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.node_labels import NodeLabels
 from numafit_scheduler.state.selection import NO_PODS, Catalogue, Selection, marks_of, requirements_of, satisfies
 
 
@@ -37,7 +40,7 @@ def terms_of(pod: PodInfo) -> tuple[Term, ...]:
     return _terms(affinity, pod.namespace) if affinity.pod_affinity or affinity.pod_anti_affinity else ()
 
 
-@lru_cache(4096)
+@sized_cache(1 << 15, lambda terms, *_: 1 + len(terms))
 def _terms(affinity: Affinity, namespace: str) -> tuple[Term, ...]:
     near, apart = affinity.pod_affinity or PodAffinity(), affinity.pod_anti_affinity or PodAffinity()
     return (
@@ -61,6 +64,7 @@ def _term(kind: Kind, weight: int, term: PodAffinityTerm, namespace: str) -> Ter
 class AffinityTerms(Index):
     def __init__(self, cluster: ClusterState) -> None:
         super().__init__(cluster)
+        self._labels = cluster.index(NodeLabels)
         self._carriers: Counts[Term] = Counts(cluster)
         self._carried: Catalogue[Term] = Catalogue()
         self._namespaces: dict[str, dict[str, str]] = {}
@@ -81,11 +85,25 @@ class AffinityTerms(Index):
             if term not in self._carriers.by_slot:
                 self._carried.remove(term)
 
-    def aimed_at(self, pod: PodInfo, *kinds: Kind) -> Iterator[tuple[Term, Numbers]]:
-        """The terms of placed pods that select this one, each with how many pods carry it on each node."""
+    def aimed_at(self, pod: PodInfo, weights: Mapping[Kind, int | None]) -> dict[str, Numbers]:
+        """For each topology key, what the placed pods' terms that select this pod weigh on each node.
+
+        Only the kinds in `weights` count, and None stands for a term's own weight.
+        """
+        by_key: dict[str, Numbers] = {}
         for term in self._carried.candidates(marks_of(pod)) if self._carriers.by_slot else ():
-            if term.kind in kinds and self.selects(term, pod) and (column := self._carriers.column(term)) is not None:
-                yield term, column
+            if term.kind not in weights or not (self._labels.is_used(term.topology_key) and self.selects(term, pod)):
+                continue
+            if (sums := by_key.get(term.topology_key)) is None:
+                sums = by_key[term.topology_key] = np.zeros(self.cluster.size)
+            weight = weights[term.kind]
+            self._carriers.add_to(sums, term, term.weight if weight is None else weight)
+        return by_key
+
+    def keys_aimed_at(self, pod: PodInfo) -> set[str]:
+        """The topology keys of the anti-affinity terms of placed pods that select this one."""
+        terms = self._carried.candidates(marks_of(pod))
+        return {term.topology_key for term in terms if term.kind is Kind.FORBIDS and self.selects(term, pod)}
 
     def selects(self, term: Term, pod: PodInfo) -> bool:
         return term.pods.has(pod) and (not term.namespace_labels or self._covers(term, pod.namespace))

@@ -9,7 +9,7 @@ from numafit.kube.objects import Fields, LabelSelector, Object
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.index import Feed, Index
-from numafit_scheduler.state.selection import requirements_of, satisfies
+from numafit_scheduler.state.selection import Catalogue, Selection, marks_of, requirements_of
 
 BUDGETS_PATH = "/apis/policy/v1/poddisruptionbudgets"
 
@@ -31,34 +31,35 @@ class PodDisruptionBudget(Object, frozen=True):
 class Budgets(Index):
     def __init__(self, cluster: ClusterState) -> None:
         super().__init__(cluster)
-        self._by_namespace: dict[str, dict[str, PodDisruptionBudget]] = {}
+        self._budgets: dict[str, tuple[Selection, _Status]] = {}
+        self._catalogue: Catalogue[str] = Catalogue()
 
     def feeds(self) -> Iterator[Feed]:
         yield Feed(BUDGETS_PATH, PodDisruptionBudget, self.put, self._drop)
 
     def put(self, budget: PodDisruptionBudget) -> None:
-        self._by_namespace.setdefault(budget.metadata.namespace, {})[budget.metadata.name] = budget
+        """To kube-scheduler an empty selector covers no pod, though to the eviction API it covers all."""
+        self._drop(key := budget.metadata.key)
+        if budget.spec.selector and (requirements := requirements_of(budget.spec.selector)):
+            selection = Selection(requirements, frozenset({budget.metadata.namespace}))
+            self._budgets[key] = selection, budget.status
+            self._catalogue.add(key, selection)
 
     def _drop(self, key: str) -> None:
-        namespace, _, name = key.partition("/")
-        self._by_namespace.get(namespace, {}).pop(name, None)
+        if self._budgets.pop(key, None):
+            self._catalogue.remove(key)
 
     def violated_by(self, pods: Iterable[PodInfo]) -> set[PodInfo]:
         """Those that a budget has no room for, if the pods are evicted in this order."""
+        if not self._budgets:
+            return set()
         spent: Counter[str] = Counter()
         violating = set()
-        for pod in pods if self._by_namespace else ():
-            for budget in self._by_namespace.get(pod.namespace, {}).values():
-                if _covers(budget, pod):
-                    spent[budget.metadata.key] += 1
-                    if spent[budget.metadata.key] > budget.status.disruptions_allowed:
+        for pod in pods:
+            for key in self._catalogue.candidates(marks_of(pod)) if pod.labels else ():
+                selection, status = self._budgets[key]
+                if selection.describes(pod) and pod.name not in status.disrupted_pods:
+                    spent[key] += 1
+                    if spent[key] > status.disruptions_allowed:
                         violating.add(pod)
         return violating
-
-
-def _covers(budget: PodDisruptionBudget, pod: PodInfo) -> bool:
-    """To kube-scheduler an empty selector covers no pod, though to the eviction API it covers all."""
-    selector = budget.spec.selector
-    if selector is None or not (selector.match_labels or selector.match_expressions) or not pod.labels:
-        return False
-    return satisfies(pod.labels, requirements_of(selector)) and pod.name not in budget.status.disrupted_pods

@@ -17,7 +17,8 @@ from numafit_scheduler.state.columns import Mask, Table
 from numafit_scheduler.state.events import Change, Event, Unit
 from numafit_scheduler.state.gang import Gang
 from numafit_scheduler.state.index import Feed, Index
-from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.node import EXISTS, READY, NodeInfo
+from numafit_scheduler.state.time_limit import TimeLimit
 
 AnyIndex = TypeVar("AnyIndex", bound=Index)
 
@@ -36,6 +37,8 @@ class ClusterState:
         self.size = 8  # the length of every column
         self.present: Mask = np.zeros(self.size, np.bool_)  # the slots that have a Node
         self.on_change: Callable[[], None] = lambda: None
+        self.on_error: Callable[[str], None] = lambda stage: None
+        self.time_limit = TimeLimit()
         self._interval = other_exporter_interval
         self._indexes: dict[type[Index], Index] = {}
         self._hooks: dict[str, list[Callable[..., None]]] = {name: [] for name in _HOOKS}
@@ -72,6 +75,8 @@ class ClusterState:
     # Events
 
     def announce(self, event: Event) -> None:
+        if event.node:
+            event.node.revision += 1
         self._events.append(event)
         self.on_change()
 
@@ -79,10 +84,15 @@ class ClusterState:
         """Brings the ledgers up to date, and returns what has changed since the last call."""
         now = self.clock()
         while self._deadlines and self._deadlines[0][0] <= now:
-            if node := self.nodes.get(heapq.heappop(self._deadlines)[1]):
-                self._unreviewed[node] = None
+            time, name = heapq.heappop(self._deadlines)
+            if (node := self.nodes.get(name)) and node.review_at == time:
+                node.review_at, self._unreviewed[node] = inf, None
         for node in list(self._unreviewed):
-            self.review_node(node)
+            try:
+                self.review_node(node)
+            except Exception:
+                log.exception("cannot bring the node %s up to date", node.name)
+                self.on_error("event")
         events, self._events = self._events, []
         return events
 
@@ -91,22 +101,33 @@ class ClusterState:
             return
         del self._unreviewed[node]
         ledger = node.ledger
-        distrust, deadline = ledger.distrust, ledger.deadline
         try:
             ledger.review(self.clock())
         except Exception as error:  # an NRT can be well formed and still describe no real machine
             log.exception("cannot use the NRT %s", node.name)
             ledger.drop_report(f"{MALFORMED}: {error!r}")
             ledger.review(self.clock())
-        if ledger.deadline not in (inf, deadline):
-            heapq.heappush(self._deadlines, (ledger.deadline, node.name))
-        outlook = ledger.outlook if node.ready else None
-        if outlook != node.outlook or distrust != ledger.distrust:
-            node.evidence += 1
+        self._review_at_deadline(node)
+        outlook, delays = ledger.outlook if node.ready else None, ledger.delays
+        standing: tuple[object, ...] = (node.exists, node.distrust, delays.stalled, delays.stuck_pods)
+        standing += (ledger.bans.version, delays.stuck_releases) if outlook else ()
+        has_news = outlook != node.outlook or standing != node.standing
+        if has_news:
+            node.evidence, node.standing = node.evidence + 1, standing
             self.set_outlook(node, outlook)
             self.announce(Event(Change.ZONES, node))
+        for hook in self._hooks["ledger_reviewed"]:
+            hook(node, has_news)
         if not node.exists and ledger.empty:
             self._free(node)
+
+    def _review_at_deadline(self, node: NodeInfo) -> None:
+        if (time := node.ledger.deadline) != node.review_at:
+            node.review_at = time
+            if time < inf:
+                heapq.heappush(self._deadlines, (time, node.name))
+        if len(self._deadlines) > 4 * len(self.nodes):  # most have been overtaken by later reviews
+            self._deadlines = sorted((n.review_at, n.name) for n in self.nodes.values() if n.review_at < inf)
 
     @property
     def next_deadline(self) -> float:
@@ -135,12 +156,13 @@ class ClusterState:
         self._ledger(name).drop_report(f"{MALFORMED}: {why}")
 
     def _update_node(self, node: NodeInfo, now: Node | None) -> None:
-        if node.update(now):
+        if fields := node.update(now):
             self.present[node.slot] = node.exists
             for hook in self._hooks["node_changed"]:
-                hook(node)
+                hook(node, fields)
+            self.announce(Event(Change.NODE, node, keys=fields))
+        if EXISTS in fields or READY in fields or not node.exists:
             self._unreviewed[node] = None
-            self.announce(Event(Change.NODE, node))
 
     def _ledger(self, name: str) -> Ledger:
         """For writing to."""
@@ -174,13 +196,15 @@ class ClusterState:
             self._join(pod)
             self._renominate(pod, "")
             self._arrive(pod, now.spec.node_name)
+            self._note_refusal(pod)
         elif pod.node and (now.spec.node_name or pod.assumed):
             self._update_placed(pod, now)
         else:
-            before = (pod.spec, pod.labels, pod.annotations, pod.pending)
+            before = _placing_terms(pod)
             self._update(pod, now)
-            if before != (pod.spec, pod.labels, pod.annotations, pod.pending):  # and not just its condition
+            if before != _placing_terms(pod):  # and not just its condition
                 self._arrive(pod, now.spec.node_name)
+                self._note_refusal(pod)
 
     def drop_pod(self, key: str) -> None:
         if pod := self.pods.pop(key, None):
@@ -198,7 +222,8 @@ class ClusterState:
             self._depart(pod)
             self._ledger(pod.node).cancel(pod)
             pod.node, pod.assumed, pod.in_turn, pod.placement = "", False, False, None
-            self.announce(Event(Change.UNIT, unit=self.unit_of(pod)))
+            self._renominate(pod, pod.nominated)
+            self._announce_unit(pod)
 
     def take_turn(self, pod: PodInfo) -> None:
         """A member that waited for its turn is about to be bound."""
@@ -209,12 +234,17 @@ class ClusterState:
     def unit_of(self, pod: PodInfo) -> Unit:
         return self.gangs.get(pod.group, pod)
 
+    def _announce_unit(self, pod: PodInfo) -> None:
+        if gang := self.gangs.get(pod.group):
+            gang.update(pod)
+        self.announce(Event(Change.UNIT, pod=pod, unit=gang or pod))
+
     def _update_placed(self, pod: PodInfo, now: Pod) -> None:
         if now.spec.node_name not in ("", pod.node):  # someone else's bind came first
             self.withdraw(pod)
             self.put_pod(now)
             return
-        before = (pod.phase, pod.admitted, pod.terminating)
+        before, was_assumed, was_refused = (pod.phase, pod.admitted, pod.grace_seconds), pod.assumed, pod.refused
         leaving = (now.finished, now.metadata.deletion_timestamp is not None) != (pod.finished, pod.terminating)
         changed = leaving or pod.differs_from(now)
         if changed:
@@ -225,12 +255,22 @@ class ClusterState:
             self.take_turn(pod)  # someone else may have bound it here
         if changed:
             self._arrive(pod, pod.node)
-        elif before != (pod.phase, pod.admitted, pod.terminating):
-            self._ledger(pod.node)
+        elif before != (pod.phase, pod.admitted, pod.grace_seconds) or pod.refused != was_refused:
+            self._ledger(pod.node).put(pod, self.clock())
             if pod.group:
-                self.announce(Event(Change.UNIT, unit=self.unit_of(pod)))
-        if pod.refused and pod.placement and before[0] != pod.phase:
-            self._ledger(pod.node).ban(pod)
+                self._announce_unit(pod)
+        if was_assumed and not pod.assumed:
+            node = self.nodes[pod.node]
+            node.ledger.put(pod, self.clock())  # this changes no outlook, so it is spared a review
+            self._review_at_deadline(node)
+            self.announce(Event(Change.POD_BOUND, node, pod, keys=(pod.uid,)))
+        if not was_refused:
+            self._note_refusal(pod)
+
+    def _note_refusal(self, pod: PodInfo) -> None:
+        """After a relist or a restart, a pod can be refused already when it is first seen on its node."""
+        if pod.refused and pod.placement and pod.node:
+            self._ledger(pod.node).ban(pod, self.clock())
             self.announce(Event(Change.POD_REFUSED, self.nodes[pod.node], pod))
 
     def _update(self, pod: PodInfo, now: Pod) -> None:
@@ -243,7 +283,7 @@ class ClusterState:
             self._join(pod)
 
     def _renominate(self, pod: PodInfo, before: str) -> None:
-        for hook in self._hooks["nomination_changed"] if pod.nominated != before else ():
+        for hook in self._hooks["nomination_changed"] if pod.nominated or before else ():
             hook(pod)
 
     def _arrive(self, pod: PodInfo, name: str) -> None:
@@ -253,12 +293,12 @@ class ClusterState:
             if not pod.finished:
                 self.attach(pod, self.nodes[name])
                 self.announce(Event(Change.POD_ARRIVED, self.nodes[name], pod))
-        self.announce(Event(Change.UNIT, unit=self.unit_of(pod)))
+        self._announce_unit(pod)
 
     def _depart(self, pod: PodInfo) -> None:
         if pod in (node := self.nodes[pod.node]).pods:
             self.detach(pod, node)
-            self.announce(Event(Change.POD_LEFT, node, pod))
+            self.announce(Event(Change.POD_LEFT, node, pod, keys=(pod.uid,)))
 
     # The steps that a trial takes too. They raise no events.
 
@@ -281,13 +321,14 @@ class ClusterState:
 
     def put_group(self, group: PodGroup) -> None:
         gang = self._gang(group.metadata.key)
-        before, gang.group, gang.problem = gang.group, group, ""
-        if before is None or (before.spec, before.metadata.annotations) != (group.spec, group.metadata.annotations):
+        before = gang.group
+        gang.set_group(group)
+        if before is None or _terms(before) != _terms(group):
             self.announce(Event(Change.UNIT, unit=gang))
 
     def drop_group(self, key: str, problem: str = "") -> None:
         gang = self._gang(key)
-        gang.group, gang.problem = None, problem
+        gang.set_group(None, problem)
         self._touch(gang)
 
     def _put_bad_group(self, metadata: Metadata, why: str) -> None:
@@ -297,20 +338,28 @@ class ClusterState:
         if pod.group:
             gang = self._gang(pod.group)
             gang.join(pod, self.clock())
-            self._touch(gang)
+            self._touch(gang, pod)
 
     def _leave(self, pod: PodInfo, key: str) -> None:
         if key:
             self.gangs[key].leave(pod)
-            self._touch(self.gangs[key])
+            self._touch(self.gangs[key], pod)
 
     def _gang(self, key: str) -> Gang:
         return self.gangs.get(key) or self.gangs.setdefault(key, Gang(key))
 
-    def _touch(self, gang: Gang) -> None:
+    def _touch(self, gang: Gang, member: PodInfo | None = None) -> None:
         if not (gang.group or gang.problem or gang.members):
             del self.gangs[gang.key]
-        self.announce(Event(Change.UNIT, unit=gang))
+        self.announce(Event(Change.UNIT, pod=member, unit=gang))
 
 
-_HOOKS = ("node_changed", "outlook_changed", "pod_added", "pod_removed", "nomination_changed")
+def _placing_terms(pod: PodInfo) -> object:
+    return pod.spec, pod.labels, pod.annotations, pod.problem, pod.pending
+
+
+def _terms(group: PodGroup) -> object:
+    return group.metadata.uid, group.metadata.annotations, group.spec
+
+
+_HOOKS = ("node_changed", "ledger_reviewed", "outlook_changed", "pod_added", "pod_removed", "nomination_changed")

@@ -43,6 +43,11 @@ def slots_of(mask: Mask) -> Iterator[int]:
     return iter(mask.nonzero()[0].tolist())
 
 
+def as_mask(size: int, bits: int) -> Mask:
+    packed = np.frombuffer(bits.to_bytes(-(-size // 8), "little"), np.uint8)
+    return np.unpackbits(packed, count=size, bitorder="little").view(np.bool_)
+
+
 def as_bits(mask: Mask) -> int:
     """An eighth of the size, for keeping."""
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")

@@ -8,6 +8,7 @@ from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Numbers, Table
 
 MAX_COLUMNS = 128
+MAX_SPARSE = 8  # up to this many nodes are quicker to go through than a column
 
 K = TypeVar("K")
 
@@ -28,6 +29,14 @@ class Counts(Generic[K]):
             del counts[slot]
             if not counts:
                 del self.by_slot[key]
+                self._columns.pop(key, None)
+
+    def add_to(self, sums: Numbers, key: K, weight: int) -> None:
+        if len(counts := self.by_slot[key]) <= MAX_SPARSE:
+            for slot, count in counts.items():
+                sums[slot] += count * weight
+        elif (column := self.column(key)) is not None:
+            sums += column * weight
 
     def column(self, key: K) -> Numbers | None:
         """None if it is 0 everywhere."""

@@ -1,6 +1,6 @@
 """The way in which a rule keeps its own view of the cluster up to date."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -33,8 +33,11 @@ class Index:
     def feeds(self) -> Iterable[Feed]:
         return ()
 
-    def node_changed(self, node: NodeInfo) -> None:
+    def node_changed(self, node: NodeInfo, fields: Set[str]) -> None:
         """Also when it has gone, and then it has no labels, taints or allocatable resources."""
+
+    def ledger_reviewed(self, node: NodeInfo, has_news: bool) -> None:
+        pass
 
     def outlook_changed(self, node: NodeInfo) -> None:
         pass
@@ -46,4 +49,4 @@ class Index:
         """The pod is as it was when it was added."""
 
     def nomination_changed(self, pod: PodInfo) -> None:
-        pass
+        """Also at every other change to a pod that has a nomination."""

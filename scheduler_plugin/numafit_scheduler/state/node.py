@@ -1,12 +1,20 @@
 """What the scheduler keeps of a node."""
 
+from math import inf
+
 from numafit.demand import Demand
 from numafit.kube.objects import Node, Taint
 from numafit.resources import parse_total
 from numafit_scheduler.ledger import Judgement, Ledger, Outlook, Wait, judge
+from numafit_scheduler.ledger.ledger import STALLED
 from numafit_scheduler.pod import PodInfo
 
 NOT_READY = "the node is not Ready"
+BANNED = "the kubelet has refused a pod like this one, and its zones have not changed since"
+
+# The fields of a Node besides its labels. No label's key can start with a slash.
+EXISTS, READY, CORDON, TAINTS, ALLOCATABLE = "/exists", "/ready", "/cordon", "/taints", "/allocatable"
+GREW = "/grew"  # some allocatable amount has risen
 
 
 class NodeInfo:
@@ -20,34 +28,38 @@ class NodeInfo:
         self.allocatable: dict[str, int] = {}  # CPU in thousandths
         self.pods: dict[PodInfo, None] = {}  # those that take room
         self.evidence = 0  # how often the ledger has had news
+        self.standing: object = None  # what that news was last time, apart from the outlook
+        self.review_at = inf  # when the ledger is next to be reviewed, if nothing happens before
+        self.revision = 0  # changes with anything on the node, but not in a trial
         self.outlook: Outlook | None = None  # the ledger's, but for a trial under way. None if there is none to trust
 
     def __repr__(self) -> str:
         return f"NodeInfo({self.name})"
 
-    def update(self, node: Node | None) -> bool:
-        """Returns whether anything changed that a rule reads."""
+    def update(self, node: Node | None) -> set[str]:
+        """Returns the fields that have changed, and the keys of the labels that have."""
         exists, node = node is not None, node or Node()
         allocatable = {r: parse_total(r, q) for r, q in node.status.allocatable.items()}
-        now = (
-            exists,
-            exists and node.ready,
-            node.spec.unschedulable,
-            node.metadata.labels,
-            node.spec.taints,
-            allocatable,
-        )
-        changed = now != (self.exists, self.ready, self.cordoned, self.labels, self.taints, self.allocatable)
-        self.exists, self.ready, self.cordoned, self.labels, self.taints, self.allocatable = now
+        before = (self.exists, self.ready, self.cordoned, self.taints, self.allocatable)
+        now = (exists, exists and node.ready, node.spec.unschedulable, node.spec.taints, allocatable)
+        fields = zip((EXISTS, READY, CORDON, TAINTS, ALLOCATABLE), before, now, strict=True)
+        changed = {field for field, old, new in fields if old != new}
+        if any(amount > self.allocatable.get(resource, 0) for resource, amount in allocatable.items()):
+            changed.add(GREW)
+        changed.update(key for key, _ in self.labels.items() ^ node.metadata.labels.items())
+        self.exists, self.ready, self.cordoned, self.taints, self.allocatable = now
+        self.labels = node.metadata.labels
         return changed
 
     @property
     def distrust(self) -> str:
-        return self.ledger.distrust or ("" if self.ready else NOT_READY)
+        """Why it takes no zoned pods, if it does not."""
+        ledger = self.ledger
+        return ledger.distrust or (NOT_READY if not self.ready else STALLED if ledger.delays.stalled else "")
 
     def judge(self, demand: Demand, takes_turns: bool = False) -> Judgement:
-        if self.outlook is None:
+        if self.outlook is None or self.ledger.delays.stalled:
             return Wait(self.distrust)
         if self.ledger.is_banned(demand):
-            return Wait("the kubelet has refused a pod like this one, and its zones have not changed since")
+            return Wait(BANNED)
         return judge(self.outlook, demand, takes_turns)

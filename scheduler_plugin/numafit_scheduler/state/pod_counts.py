@@ -26,6 +26,7 @@ class PodCounts(Index):
     def column(self, selection: Selection) -> Numbers:
         if (column := self._columns.get(selection)) is not None:
             return column
+        self.cluster.time_limit.check()
         if len(self._columns) == MAX_COLUMNS:
             self._counted.remove(oldest := next(iter(self._columns)))
             del self._columns[oldest]
@@ -63,6 +64,7 @@ class PodCounts(Index):
     def _marked(self, mark: Mark) -> dict[PodInfo, int]:
         key, value = mark
         if key not in self._slots:
+            self.cluster.time_limit.check()
             if len(self._slots) == MAX_KEYS:
                 del self._slots[next(iter(self._slots))]
             by_value = self._slots[key] = {}

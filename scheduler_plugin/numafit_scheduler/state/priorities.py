@@ -7,7 +7,8 @@ import numpy as np
 from numafit.resources import PODS
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.state.cluster import ClusterState
-from numafit_scheduler.state.columns import Numbers, Table
+from numafit_scheduler.state.columns import Numbers
+from numafit_scheduler.state.counts import Counts
 from numafit_scheduler.state.index import Index
 from numafit_scheduler.state.node import NodeInfo
 
@@ -15,7 +16,7 @@ from numafit_scheduler.state.node import NodeInfo
 class Priorities(Index):
     def __init__(self, cluster: ClusterState) -> None:
         super().__init__(cluster)
-        self._requested: Table[tuple[int, str]] = cluster.table(0, np.float64)
+        self._requested: Counts[tuple[int, str]] = Counts(cluster)
         self._pods: Counter[int] = Counter()
 
     def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:
@@ -25,21 +26,24 @@ class Priorities(Index):
         self._charge(pod, node.slot, -1)
 
     def any_below(self, priority: float) -> bool:
-        return any(count and level < priority for level, count in self._pods.items())
+        return any(level < priority for level in self._pods)
 
     def requested_below(self, priority: float, resource: str) -> Numbers:
-        columns = (column for (level, r), column in self._requested.items() if r == resource and level < priority)
-        return sum(columns, np.zeros(self.cluster.size))
+        columns = (self._requested.column((level, resource)) for level in self._pods if level < priority)
+        return sum((column for column in columns if column is not None), np.zeros(self.cluster.size))
 
     def lowest(self) -> Numbers:
         """The lowest priority on each node, and infinity where there is no pod."""
         lowest = np.full(self.cluster.size, np.inf)
         for level in sorted(self._pods, reverse=True):
-            lowest[self._requested[level, PODS] > 0] = level
+            if (pods := self._requested.column((level, PODS))) is not None:
+                lowest[pods > 0] = level
         return lowest
 
     def _charge(self, pod: PodInfo, slot: int, sign: int) -> None:
-        priority = pod.priority
+        priority, add = pod.spec.priority, self._requested.add
         self._pods[priority] += sign
+        if not self._pods[priority]:
+            del self._pods[priority]
         for resource, amount in pod.demand.totals:
-            self._requested[priority, resource][slot] += float(sign * amount)
+            add((priority, resource), slot, sign * amount)

@@ -1,7 +1,7 @@
 """Each node's allocatable and free amounts, as kube-scheduler counts them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Set
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.columns import Table
 from numafit_scheduler.state.index import Index
-from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.node import ALLOCATABLE, NodeInfo
 
 
 class Totals(Index):
@@ -21,7 +21,7 @@ class Totals(Index):
         self.allocatable: Table[str] = cluster.table(0, np.float64)
         self.free: Table[str] = cluster.table(0, np.float64)
         self.presumed: Table[str] = cluster.table(0, np.float64)  # for containers that name no request
-        self.version = 0  # changes with any node
+        self.version = 0  # changes with any node's allocatable amounts
         self.counters: dict[str, Callable[[Demand], Amounts]] = {}  # by scheduler name, since a profile may ignore some
         self._requested: defaultdict[int, Counter[str]] = defaultdict(Counter)
 
@@ -30,7 +30,20 @@ class Totals(Index):
         counter = self.counters.get(pod.spec.scheduler_name)
         return counter(pod.demand) if counter else pod.demand.totals
 
-    def node_changed(self, node: NodeInfo) -> None:
+    def freed_by(self, node: NodeInfo, leaving: Iterable[PodInfo], arriving: Iterable[PodInfo] = ()) -> Counter[str]:
+        """What comes free if these pods and the terminating ones leave, less what those that arrive take."""
+        gone = {pod for pod in node.pods if pod.terminating and node.ledger.is_leaving(pod)}
+        gone.update(pod for pod in leaving if pod in node.pods)
+        freed: Counter[str] = Counter()
+        for demand, count in Counter(pod.demand for pod in gone).items():
+            freed.update({resource: count * amount for resource, amount in demand.totals})
+        for pod in arriving:
+            freed.subtract(dict(pod.demand.totals))
+        return freed
+
+    def node_changed(self, node: NodeInfo, fields: Set[str]) -> None:
+        if ALLOCATABLE not in fields:
+            return
         self.version += 1
         requested = self._requested[node.slot]
         for resource in {*self.free, *node.allocatable}:

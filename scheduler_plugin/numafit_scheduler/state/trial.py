@@ -10,6 +10,7 @@ from numafit_scheduler.pod import PodInfo, Prediction
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.events import Change, Event
 from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.waits import Waits
 
 
 class Placement(Struct, frozen=True, gc=False):
@@ -36,7 +37,11 @@ class Trial:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.undo(len(self._steps))
+        self.undo_to(0)
+
+    @property
+    def depth(self) -> int:
+        return len(self._steps)
 
     @property
     def placements(self) -> list[Placement]:
@@ -57,7 +62,8 @@ class Trial:
         Their zones come free only if the report says what they hold.
         """
         basis = node.outlook
-        gone = {pod for pod in node.pods if pod.terminating} | (node.pods.keys() & leaving)
+        gone = {pod for pod in node.pods if pod.terminating and node.ledger.is_leaving(pod)}
+        gone.update(pod for pod in leaving if pod in node.pods)
         self._steps.append(_Vacating(node, basis, gone))
         for pod in gone:
             self._cluster.detach(pod, node)
@@ -75,6 +81,9 @@ class Trial:
             if step.node.outlook is not step.basis:
                 self._cluster.set_outlook(step.node, step.basis)
 
+    def undo_to(self, depth: int) -> None:
+        self.undo(len(self._steps) - depth)
+
     def commit(self) -> list[Placement]:
         """Charges the placed pods for good. No node may have been vacated."""
         cluster, placements = self._cluster, self.placements
@@ -87,6 +96,10 @@ class Trial:
             group = gang.group.metadata.uid if gang and gang.group else ""
             pod.placement = Prediction(1, node.ledger.sequence + 1, tuple(zones), group)
             pod.node, pod.assumed, pod.in_turn = node.name, True, bool(fit and fit.in_turn)
-            node.ledger.put(pod, cluster.clock())
+            node.ledger.put(pod, now := cluster.clock())
+            if gang:
+                gang.update(pod)
+            if fit and placement.basis:
+                cluster.index(Waits).note_flight(node, placement.basis.settled, now)
             cluster.announce(Event(Change.POD_ARRIVED, node, pod))
         return placements

@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 from msgspec import Struct
 
+from numafit.cache import sized_cache
 from numafit.demand import Amounts, Demand, Request
 from numafit.policy import Option, Scope, TopologyPolicy
 from numafit.resources import CPU
@@ -53,7 +54,7 @@ class ZoneColumns(Index):
     def outlook_changed(self, node: NodeInfo) -> None:
         slot, outlook, flags = node.slot, node.outlook, self._flags
         self._numbers["version"][slot] = self._version = self._version + 1
-        flags["trusted"][slot] = outlook is not None
+        flags["trusted"][slot] = outlook is not None and not node.ledger.delays.stalled
         flags["unsettled"][slot] = outlook is not None and not outlook.settled
         if outlook is None or len(outlook.expected.machine.zone_ids) > MAX_ROWS:
             self._numbers["confines"][slot] = 0
@@ -94,11 +95,16 @@ class ZoneColumns(Index):
                 passes = passes & passes_here
         return passes
 
-    def largest(self, node: NodeInfo, resource: str) -> float:
-        """The most of a resource that one container could get on a node."""
+    def largest(self, node: NodeInfo, resource: str, state: NodeState | None = None) -> float:
+        """The most of a resource that one container could get on a node, as it is or in some other state."""
         if resource not in self.free or self._numbers["confines"][node.slot] < _ANY_COUNT:
             return inf
-        return float(max(self.free[resource][:, node.slot].tolist()))
+        amounts = pinned_free(state).get(resource, (inf,)) if state else self.free[resource][:, node.slot].tolist()
+        return float(max(amounts))
+
+    def confines(self, node: NodeInfo, request: Request) -> bool:
+        """Whether the node refuses a container unless one zone holds all of it."""
+        return bool(self._numbers["confines"][node.slot] >= (request.cpus or _ANY_COUNT))
 
     def _add_rows(self, rows: int) -> None:
         before = self.free.shape[0]
@@ -126,7 +132,7 @@ def needs_of(request: Request, with_memory: bool = True) -> Amounts:
     return tuple((resource, amount) for resource, amount in amounts if amount)
 
 
-@lru_cache(8192)
+@sized_cache(1 << 16, lambda _, demand: demand.size)
 def zone_needs(demand: Demand) -> tuple[tuple[Scope | None, Amounts], ...]:
     """What must lie in one zone, and under which scope; None for both."""
     return tuple(dict.fromkeys(_zone_needs(demand)))

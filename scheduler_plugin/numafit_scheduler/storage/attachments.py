@@ -1,7 +1,7 @@
 """How many volumes of each CSI driver a node has attached, and how many it may have."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from math import inf
 
 import numpy as np
@@ -13,7 +13,7 @@ from numafit_scheduler.state.columns import Mask, Table
 from numafit_scheduler.state.counts import Counts
 from numafit_scheduler.state.events import Change, Event
 from numafit_scheduler.state.index import Feed, Index
-from numafit_scheduler.state.node import NodeInfo
+from numafit_scheduler.state.node import EXISTS, NodeInfo
 from numafit_scheduler.storage.records import DRIVER_OF_PLUGIN, Handle, claim_keys, migrated_handle
 from numafit_scheduler.storage.stock import Stock
 
@@ -39,8 +39,9 @@ class Attachments(Index):
         yield Feed(CSI_NODES_PATH, CSINode, self._put_limits, self._set_limits)
         yield Feed(ATTACHMENTS_PATH, VolumeAttachment, self._put_attachment, self._drop_attachment)
 
-    def node_changed(self, node: NodeInfo) -> None:
-        self._mark(node.name)
+    def node_changed(self, node: NodeInfo, fields: Set[str]) -> None:
+        if EXISTS in fields:
+            self._mark(node.name)
 
     def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:
         if pod.spec.volumes:

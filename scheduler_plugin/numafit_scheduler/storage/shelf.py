@@ -1,12 +1,13 @@
 """Storage on offer, as columns: free volumes, or a driver's reports of capacity. There can be several to a node."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numafit_scheduler.state.columns import Mask, Numbers, Table
+from numafit_scheduler.state.node import EXISTS
 from numafit_scheduler.state.node_labels import NodeLabels
 from numafit_scheduler.storage.records import Site, Traits
 
@@ -44,7 +45,11 @@ class Shelf(Generic[T]):
         self._sites: dict[Site, int] = {}
         self._untied: list[Site] = []
         self._pairs: NDArray[np.intp] = np.zeros((2, 0), np.intp)
-        self._tied_at = labels.version
+        self._keys: set[str] = set()  # of the labels that the sites name
+        self._is_outdated = False
+
+    def node_changed(self, fields: Set[str]) -> None:
+        self._is_outdated |= EXISTS in fields or not self._keys.isdisjoint(fields)
 
     def put(self, key: str, offer: T) -> None:
         self.remove(key)
@@ -71,6 +76,9 @@ class Shelf(Generic[T]):
         by_site = np.bincount(self._numbers["site"][self._matching(wanted, size)], minlength=len(self._sites))
         return np.bincount(slots, by_site[sites], self._labels.cluster.size)  # type: ignore[return-value]
 
+    def has_any(self, wanted: Traits, size: int) -> bool:
+        return bool(self._offers) and bool(self._matching(wanted, size).any())
+
     def smallest(self, wanted: Traits, size: int, slot: int, excluded: Collection[str]) -> T | None:
         sites, slots = self._tie()
         near = np.zeros(len(self._sites) + 1, np.bool_)
@@ -93,6 +101,7 @@ class Shelf(Generic[T]):
         if site not in self._sites:
             self._sites[site] = len(self._sites)
             self._untied.append(site)
+            self._keys.update(requirement.key for requirements in site for requirement in requirements)
         return self._sites[site]
 
     def _renumber(self) -> None:
@@ -100,8 +109,8 @@ class Shelf(Generic[T]):
         self._numbers["site"][list(self._offers)] = [self._number(offer.site) for offer in self._offers.values()]
 
     def _tie(self) -> NDArray[np.intp]:
-        if self._tied_at != self._labels.version:
-            self._tied_at = self._labels.version
+        if self._is_outdated:
+            self._is_outdated = False
             self._renumber()
         if self._untied:
             slots = [nodes_at(self._labels, site).nonzero()[0] for site in self._untied]

@@ -1,6 +1,6 @@
 """The cluster's claims, volumes, classes and capacity, and which nodes use each claim."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -51,6 +51,7 @@ class Stock(Index):
         self.free: Shelf[VolumeInfo] = Shelf(labels)
         self.capacity: Shelf[Capacity] = Shelf(labels)
         self.users: Counts[str] = Counts(cluster)  # by claim
+        self.label_keys: set[str] = set()  # of the node labels that any volume, class or capacity has named
         self.on_claim: list[Callable[[str], None]] = []  # it has changed, or its volume or its class has
         self.on_volume: list[Callable[[str], None]] = []
         self._taken: set[str] = set()
@@ -64,6 +65,10 @@ class Stock(Index):
         yield Feed(api.CLASSES_PATH, api.StorageClass, self._put_class, self._set_class)
         yield Feed(api.DRIVERS_PATH, api.CSIDriver, self._put_driver, self._set_driver)
         yield Feed(api.CAPACITIES_PATH, api.CSIStorageCapacity, self._put_capacity, self.capacity.remove)
+
+    def node_changed(self, node: NodeInfo, fields: Set[str]) -> None:
+        self.free.node_changed(fields)
+        self.capacity.node_changed(fields)
 
     def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:
         for key in claim_keys(pod) if pod.spec.volumes else ():
@@ -120,6 +125,7 @@ class Stock(Index):
         before = self.volumes.pop(name, None)
         if volume:
             self.volumes[volume.name] = volume
+            self._note_keys(volume.site)
         _relink(self._volumes_naming, name, _named_claim(before), _named_claim(volume))
         if self._shelve(name):
             self.cluster.announce(Event(Change.STORAGE))
@@ -139,6 +145,7 @@ class Stock(Index):
         before = self.classes.pop(name, None)
         if kind:
             self.classes[name] = kind
+            self._note_keys(kind.site)
         for claim in self.claims.values() if kind != before else ():
             if claim.traits.storage_class == name and claim.volume not in self.volumes:
                 self._touch(claim.key)
@@ -156,13 +163,17 @@ class Stock(Index):
             self.capacity.remove(report.metadata.key)
             return
         site = (requirements_of(report.node_topology),)
+        self._note_keys(site)
         self.capacity.put(report.metadata.key, Capacity(report.storage_class_name, parse_whole(size), site))
         self.cluster.announce(Event(Change.STORAGE))
+
+    def _note_keys(self, site: Site) -> None:
+        self.label_keys.update(requirement.key for requirements in site for requirement in requirements)
 
     def _touch(self, key: str) -> None:
         for listener in self.on_claim:
             listener(key)
-        self.cluster.announce(Event(Change.VOLUME_CLAIM, key=key))
+        self.cluster.announce(Event(Change.VOLUME_CLAIM, keys=(key,)))
 
 
 def _named_claim(volume: VolumeInfo | None) -> str:
