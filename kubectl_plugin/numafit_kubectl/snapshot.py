@@ -8,10 +8,14 @@ from numafit.errors import SetupError
 from numafit.kube.client import plural_of
 from numafit.kube.objects import NODES_PATH
 from numafit_scheduler.config import read_config
+from numafit_scheduler.cycle import QUIET_OVERRUNS
+from numafit_scheduler.ledger.delays import STALL_SECONDS
 from numafit_scheduler.plan.claimer import Claimer
 from numafit_scheduler.plan.planner import Planner
 from numafit_scheduler.state.cluster import ClusterState
 from numafit_scheduler.state.index import Feed
+from numafit_scheduler.state.waits import Waits
+from numafit_scheduler.state.zone_columns import ZoneColumns
 
 
 class Snapshot:
@@ -22,6 +26,7 @@ class Snapshot:
         self.cluster = ClusterState(lambda: self._stopped_at or time.monotonic())
         self.config, self.is_configured = read_config(config, scheduler_names), bool(config or scheduler_names)
         self.planner = Planner(self.cluster, self.config.profiles)
+        self.planner.tries = 1 + QUIET_OVERRUNS
         self.claimer = Claimer(self.planner)
         self.feeds = list(self.cluster.feeds())
         self.gaps: dict[str, str] = {}  # why a collection is missing, by its path
@@ -43,6 +48,16 @@ class Snapshot:
     def stop_clock(self) -> None:
         """Or a report would become overdue merely because the command takes long."""
         self._stopped_at = self.cluster.clock()
+
+    def end_waits(self, unsettled_too: bool) -> None:
+        """Takes the nodes that give no answer to have given none for longer than topologyWaitSeconds."""
+        cluster = self.cluster
+        cluster.index(Waits).run_out(cluster.present & (unsettled_too | ~cluster.index(ZoneColumns).unsettled))
+
+    def age(self) -> None:
+        """Takes what it shows to have lasted, so that a report that is behind is overdue, and so on."""
+        self._stopped_at = self.cluster.clock() + STALL_SECONDS
+        self.cluster.review()
 
     def require(self, *paths: str) -> None:
         for path in paths:

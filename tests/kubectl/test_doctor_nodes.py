@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from numafit.policy import Option, TopologyPolicy
 from numafit_kubectl.doctor.installation import Installation
-from numafit_kubectl.doctor.nodes import check_report, check_settings
+from numafit_kubectl.doctor.nodes import check_kubelet, check_report, check_settings
 from testbed.paper import POLICY
 from tests.scheduler.exporters import koordinators
-from tests.scheduler.rig import Rig
+from tests.scheduler.rig import Rig, guaranteed
 
 
 def findings(check, rig):
@@ -32,3 +32,17 @@ def test_a_kubelet_that_can_hang_is_named_until_whole_cores_are_reserved():
         rig.add_node("n1", (cpus,) * 4, policy=policy, zone_size=8)
 
         assert ["hangs the kubelet" in finding.problem for finding in findings(check_settings, rig)] == [True] * count
+
+
+def test_a_kubelet_that_leaves_a_pod_unanswered_is_named():
+    rig = Rig()
+    rig.add_node("n1")
+    rig.create(guaranteed("p", node="n1"))
+
+    def problems(seconds):
+        return [each.problem for each in findings(lambda *args: check_kubelet(*args, rig.now + seconds), rig)]
+
+    assert problems(0) == []
+    assert "may hang" in problems(10)[0]
+    rig.start("p")
+    assert problems(10) == []

@@ -1,5 +1,6 @@
 """`explain`: causes, and changes that would let a pod or a gang run."""
 
+import pytest
 from msgspec.structs import replace
 
 from testbed import container, pod
@@ -138,3 +139,34 @@ def test_a_pod_in_another_namespace_is_pointed_out(world):
     world.add(guaranteed("p", namespace="ml"))
     assert world.run("explain", "p").err.endswith("in the namespace default; try -n ml\n")
     assert world.explain("p", "-n", "ml")["state"] == "fits"
+
+
+def said(manifest, reason):
+    return manifest | {"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": reason}]}}
+
+
+def test_it_agrees_with_the_scheduler_on_whether_the_wait_for_a_bad_node_is_over(world):
+    world.node("bad", stale="the agent has stopped")
+    world.node("full", (8,))
+    world.running(guaranteed("low", 8), "full")
+    world.add(*(said(guaranteed(why.lower(), 8, priority=9), why) for why in ("WaitingForTopology", "Unschedulable")))
+
+    waiting, given_up = world.explain("waitingfortopology"), world.explain("unschedulable")
+
+    assert (waiting["reason"], waiting["preempts"], waiting["onlyZones"]) == ("WaitingForTopology", [], False)
+    assert "no answer for 30 s" in waiting["notes"][0]
+    assert (given_up["reason"], given_up["preempts"], given_up["onlyZones"]) == ("Unschedulable", ["default/low"], True)
+    assert "the wait of 30 s is over, and the NRT is stale" in given_up["message"]
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"),
+    [({"phase": "Running", "containerStatuses": [{}]}, "the NRT is overdue"), ({}, "the kubelet admits no pods")],
+)
+def test_a_fault_that_only_time_reveals_is_named_for_a_pod_that_the_scheduler_holds(world, status, cause):
+    world.node("n1")
+    world.add(guaranteed("uncounted", node="n1") | {"status": status})
+    world.add(guaranteed("new"), said(guaranteed("held"), "Unschedulable"))
+
+    assert world.explain("new")["state"] == "fits"
+    assert cause in world.explain("held")["message"]

@@ -139,3 +139,13 @@ def test_a_manifest_that_cannot_be_simulated_is_refused_with_the_cause(world, ma
     done = world.simulate(manifest)
     assert done.status == 2
     assert message in done.err.replace(str(world.folder / "input.json"), "FILE")
+
+
+def test_a_node_without_a_good_report_does_not_hide_a_preemption_elsewhere(world):
+    world.node("bad", report=False)
+    world.node("full", (8,))
+    world.running(guaranteed("low", 8), "full")
+
+    (outcome,) = world.simulate(guaranteed("urgent", 8, priority=9)).json["workloads"]
+
+    assert (outcome["fit"], outcome["preempts"]) == (1, ["default/low"])

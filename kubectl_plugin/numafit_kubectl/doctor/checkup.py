@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from math import inf
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -55,6 +57,7 @@ async def examine(api: Api, snapshot: Snapshot) -> Checkup:
         "The programs' permissions": await _permissions(api, snapshot, installation),
         "The scheduler": _skipped(gaps, DEPLOYMENTS_PATH, PODS_PATH) or list(_scheduler(snapshot, installation)),
         "A live agent on each node": each_node(nodes.check_report, NRT_PATH, PODS_PATH),
+        "Kubelets that answer": each_node(partial(nodes.check_kubelet, now=snapshot.cluster.clock()), PODS_PATH),
         "One exporter on each node": each_node(nodes.check_exporters) or _skipped(gaps, DAEMON_SETS_PATH, PODS_PATH),
         "Kubelet versions": each_node(nodes.check_version),
         "Kubelet settings": each_node(nodes.check_settings, NRT_PATH),
@@ -69,10 +72,12 @@ async def examine(api: Api, snapshot: Snapshot) -> Checkup:
 
 
 async def _look_until_sure(live: Live, snapshot: Snapshot) -> None:
-    """A report that disagrees with the pods may be a moment behind. Only time tells that from a dead agent."""
+    """A report that disagrees with the pods may be a moment behind. Only time tells that from a dead agent, and a
+    busy kubelet from one that hangs."""
     cluster = snapshot.cluster
     await live.look()
-    if cluster.next_deadline <= cluster.clock() + OVERDUE_SECONDS and PODS_PATH not in snapshot.gaps:
+    is_unanswered = any(node.ledger.delays.unanswered_since < inf for node in cluster.nodes.values())
+    if (is_unanswered or cluster.next_deadline <= cluster.clock() + OVERDUE_SECONDS) and PODS_PATH not in snapshot.gaps:
         await asyncio.sleep(OVERDUE_SECONDS)
         await live.look()
 

@@ -8,7 +8,7 @@ from numafit.nrt.decode import KOORDINATOR
 from numafit.policy import Option, TopologyPolicy
 from numafit_kubectl.doctor.finding import Finding, Level
 from numafit_kubectl.doctor.installation import Installation, Program
-from numafit_scheduler.ledger.ledger import NO_REPORT, OVERDUE
+from numafit_scheduler.ledger.ledger import NO_REPORT, OVERDUE, OVERDUE_SECONDS
 from numafit_scheduler.state.node import NOT_READY, NodeInfo
 
 TESTED_KUBELETS = ("1.33", "1.34")
@@ -49,6 +49,12 @@ def check_report(node: NodeInfo, installation: Installation) -> Iterator[Finding
     elif report.inexact:
         fix = "Let the agent read the kubelet's state files, or accept that a pod which just fits may wait."
         yield Finding(Level.WARNING, f"the NRT is only a safe bound: {report.inexact}", fix)
+
+
+def check_kubelet(node: NodeInfo, _: Installation, now: float) -> Iterator[Finding]:
+    if node.ready and node.ledger.delays.unanswered_since + OVERDUE_SECONDS <= now:
+        problem = f"the kubelet has neither admitted nor refused a pod for {OVERDUE_SECONDS:g} s, so it may hang"
+        yield Finding(Level.WARNING, problem, "Delete the pod that is Pending there, and restart the kubelet.")
 
 
 def check_exporters(node: NodeInfo, installation: Installation) -> Iterator[Finding]:

@@ -25,7 +25,6 @@ from numafit_kubectl.terminal import (
     some_of,
     zones_text,
 )
-from numafit_scheduler.plan.diagnosis import Diagnosis
 from numafit_scheduler.plan.planner import Hold, Plan
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.rule import Why
@@ -77,9 +76,12 @@ def explain(snapshot: Snapshot, kind: str, namespace: str, name: str) -> Explana
         state, message = _pod_state(snapshot, target) if isinstance(target, PodInfo) else _gang_state(target)
         return replace(result, state=state, message=message)
     unit, notes = snapshot.cluster.unit_of(pending[0]), list(_adopt(snapshot, pending))
-    with Trial(snapshot.cluster) as trial:
-        holds = [hold for hold in snapshot.planner.try_out(unit, trial) if set(hold.pods) & set(pending)]
-        nodes = sorted({each.node.name for each in trial.placements if each.pod in pending})
+    said = pending[0].condition.reason if pending[0].condition else ""
+    holds, nodes = _try_out(snapshot, unit, pending, said)
+    if said in (Why.NO_ROOM, Why.EVIDENCE) and not pending[0].nominated and _would_act(snapshot, unit, holds):
+        # The scheduler knows better, or is about to act. It has watched the nodes for longer than this one look.
+        snapshot.age()
+        holds, nodes = _try_out(snapshot, unit, pending, said)
     if holds:
         return _waiting(snapshot, unit, holds[0], replace(result, notes=notes))
     if not notes:
@@ -89,6 +91,25 @@ def explain(snapshot: Snapshot, kind: str, namespace: str, name: str) -> Explana
             "if it stays Pending, run 'kubectl numafit doctor', and pass the scheduler's --config if it has one"
         )
     return replace(result, state="fits", message=f"it fits now, on {some_of(nodes, 5)}", notes=notes)
+
+
+def _try_out(snapshot: Snapshot, unit: Unit, pods: list[PodInfo], said: str) -> tuple[list[Hold], list[str]]:
+    """What holds these pods, and the nodes of those that fit. The scheduler's reason shows whether its wait is over."""
+    if said == Why.NO_ROOM:
+        snapshot.end_waits(unsettled_too=True)
+    with Trial(snapshot.cluster) as trial:
+        holds = [hold for hold in snapshot.planner.try_out(unit, trial) if set(hold.pods) & set(pods)]
+        return holds, sorted({each.node.name for each in trial.placements if each.pod in pods})
+
+
+def _would_act(snapshot: Snapshot, unit: Unit, holds: list[Hold]) -> bool:
+    return not holds or bool(_victims(snapshot, unit, holds[0]))
+
+
+def _victims(snapshot: Snapshot, unit: Unit, hold: Hold) -> list[str]:
+    _, preemption = snapshot.claimer.pursue(unit, Plan((), [hold]))
+    snapshot.claimer.give_up(unit)
+    return sorted(victim.key for victim in preemption.victims) if preemption else []
 
 
 def _find(snapshot: Snapshot, kind: str, namespace: str, name: str) -> Unit:
@@ -113,22 +134,18 @@ def _adopt(snapshot: Snapshot, pods: Sequence[PodInfo]) -> Iterator[str]:
 
 def _waiting(snapshot: Snapshot, unit: Unit, hold: Hold, result: Explanation) -> Explanation:
     remedies = Remedies(snapshot, unit, hold).smallest_first()
-    _, preemption = snapshot.claimer.pursue(unit, Plan((), [hold]))
+    wait = snapshot.planner.placer_of(hold.pods[0]).wait_seconds
+    note = f"a node that gives no answer for {wait} s counts as one that does not fit, and the pod may then preempt"
     return replace(
         result,
         message=hold.message,
         reason=hold.why,
         causes=causes_of(hold, snapshot.cluster),
-        only_zones=any(map(_is_blocked_by_zones, hold.diagnoses[:1])),
-        preempts=sorted(victim.key for victim in preemption.victims) if preemption else (),
+        only_zones=hold.blocked_by_zones,
+        preempts=_victims(snapshot, unit, hold),
         remedies=remedies,
+        notes=[*result.notes, *[note] * (hold.why is Why.EVIDENCE)],
     )
-
-
-def _is_blocked_by_zones(diagnosis: Diagnosis) -> bool:
-    """A node without a report must not hide what is known of the others."""
-    known = tuple(each for each in diagnosis.rejections if each.objection.why is not Why.EVIDENCE)
-    return replace(diagnosis, rejections=known).blocked_by_zones
 
 
 def _pod_state(snapshot: Snapshot, pod: PodInfo) -> tuple[State, str]:

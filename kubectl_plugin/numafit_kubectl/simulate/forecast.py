@@ -62,6 +62,7 @@ class Forecast(Result, frozen=True):
 
 
 def forecast(snapshot: Snapshot, submission: Submission) -> Forecast:
+    snapshot.end_waits(unsettled_too=False)
     rehearsal = Rehearsal(snapshot)
     rehearsal.run()
     outcomes = [_outcome(snapshot, rehearsal, *each) for each in submission.workloads]
