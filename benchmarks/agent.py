@@ -62,7 +62,7 @@ class Bench:
     def idle(self) -> None:
         pods = self._create_pods(NODE)
         self._wait_running(pods)
-        time.sleep(2)
+        time.sleep(22)  # these pods were not bound by numafit, so the agent touches the NRT for 20 s after them
         writes, cpu, start = self._count("writes"), self._cpu_seconds(), time.monotonic()
         for _ in range(IDLE_SECONDS // 10):  # probed as the DaemonSet is
             time.sleep(10)

@@ -12,11 +12,12 @@ from numafit.policy import TopologyPolicy
 from testbed import Cluster
 from testbed.api import Object
 
-from .excuses import CROSSED_BIND, RANDOM_RELEASE, UNDECIDED
+from .excuses import CROSSED_BIND, RANDOM_RELEASE, UNDECIDED, WOULD_HANG
 from .records import granted
 from .setups import deal_setups
 from .site import Exit, Site
 from .tally import Tally
+from .trial import would_hang
 from .view import ADMITTED, PATIENCE_SECONDS, Track, View
 from .workload import Workload
 
@@ -154,7 +155,9 @@ class Bursts:
             found = {}
             for track, manifest in pending.items():
                 state = site.settle().state
-                if (clone := site.put_to_kubelet(manifest)).verdict == ADMITTED:
+                if would_hang(state, manifest):
+                    tally.excuses[WOULD_HANG] += 1
+                elif (clone := site.put_to_kubelet(manifest)).verdict == ADMITTED:
                     found[track] = isinstance(admit(state, track.demand), Undecided)
                     site.remove(clone, Exit.FORCED)
             return found

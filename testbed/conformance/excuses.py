@@ -19,6 +19,7 @@ class Excuse:
 
 
 UNDECIDED = Excuse("pods were held on an undecided verdict", 2)
+WOULD_HANG = Excuse("pods were not put to a kubelet, as the model says that they would hang it", 1)
 RANDOM_RELEASE = Excuse("releases of memory hung on the kubelet's choice", 1)
 UNLISTED_SPLITS = Excuse("pods had their devices compared by number only, and not by zone", 2)
 CROSSED_BIND = Excuse("pods were refused or misplaced as a deletion crossed their bind", 2)

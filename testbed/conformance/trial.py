@@ -3,16 +3,19 @@
 from collections import Counter
 from random import Random
 
+import msgspec
 from msgspec.structs import replace
 
 from numafit.admission import Admitted, Reason, Refused, Undecided, Verdict, admit
 from numafit.bits import format_list
+from numafit.demand import demand_of
+from numafit.kube.objects import PodSpec
 from numafit.policy import TopologyPolicy
 from numafit.zones import Holding, NodeState
 from testbed import Cluster
 from testbed.api import Object
 
-from .excuses import UNDECIDED, UNLISTED_SPLITS
+from .excuses import UNDECIDED, UNLISTED_SPLITS, WOULD_HANG
 from .records import granted
 from .site import Exit, Site
 from .tally import Tally, brief
@@ -23,6 +26,13 @@ from .workload import Workload
 DECISION_SECONDS = 30
 HEALTH_FLIPS = 0.05  # for each pod
 EXITS = {Exit.FORCED: 70, Exit.GRACEFUL: 20, Exit.COMPLETED: 10}
+
+
+def would_hang(state: NodeState, manifest: Object) -> bool:
+    """Such a pod would end the run on its node. tests/scheduler/test_kubelet_hang.py puts one to a real kubelet."""
+    spec = msgspec.convert({key: value for key, value in manifest["spec"].items() if value is not None}, PodSpec)
+    verdict = admit(state, demand_of(spec))
+    return isinstance(verdict, Refused) and verdict.reason is Reason.HANG
 
 
 class Trial:
@@ -36,7 +46,11 @@ class Trial:
 
     def play(self, pods: int) -> None:
         for number in range(pods):
-            track = self.play_one(self._workload.pod(f"{self._site.name}-{number}"))
+            manifest = self._workload.pod(f"{self._site.name}-{number}")
+            if would_hang(self._site.settle().state, manifest):
+                self.tally.excuses[WOULD_HANG] += 1
+                continue
+            track = self.play_one(manifest)
             self._churn(crowded=track.verdict != ADMITTED)
             if self._random.random() < HEALTH_FLIPS:
                 self._flip_health()

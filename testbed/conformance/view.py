@@ -75,7 +75,8 @@ class Track:
         if any(isinstance(verdict, Admitted) for verdict in verdicts):
             return False
         if causes := [verdict.cause for verdict in verdicts if isinstance(verdict, Undecided)]:
-            return reason == "WaitingForTopology" and any(cause in message for cause in causes)
+            is_waiting = reason == "WaitingForTopology" or (reason == "Unschedulable" and " is over, " in message)
+            return is_waiting and any(cause in message for cause in causes)
         return reason == "Unschedulable"
 
     @property
