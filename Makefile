@@ -34,7 +34,8 @@ bench: $(READY)
 
 # The virtual path makes the generated code register itself under the agent's package.
 protos: $(READY)
-	$(BIN)/python -m grpc_tools.protoc -Inumafit_agent=protos --python_out=agent --pyi_out=agent protos/podresources.proto
+	$(BIN)/python -m grpc_tools.protoc -Inumafit_agent/kubelet=protos \
+		--python_out=agent --pyi_out=agent protos/podresources.proto
 
 docs: $(READY)
 	$(BIN)/python docs/flags.py

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from native import reference
-from numafit_agent.hardware import Hardware, scan
+from numafit_agent.hardware.sysfs import Hardware, scan
 from tests.agent.sysfs_trees import GIB, Machine, Zone
 
 CORES = 256  # of two threads, numbered as on x86: all the first threads, then all the second

@@ -11,7 +11,7 @@ from typing import TypeVar
 import psutil
 
 from numafit.bits import ids_of, mask_of, union
-from numafit_agent.hardware import Hardware, HardwareError, HardwareZone
+from numafit_agent.hardware.sysfs import Hardware, HardwareError, HardwareZone
 
 T = TypeVar("T")
 Group = tuple[int, int | None]  # an id, and the members where the kernel lists them

@@ -12,19 +12,19 @@ from numafit.kube.client import Api
 from numafit.kube.watch import Watch
 from numafit.nrt.wire import OwnedNrt
 from numafit.service import run_together
-from numafit_agent.folders import watch_folders
-from numafit_agent.hotplug import watch_hotplug
+from numafit_agent.kubelet.podresources import PodResources
+from numafit_agent.kubelet.policy_source import PolicySource
 from numafit_agent.metrics import Metrics
-from numafit_agent.node_view import NodeView
-from numafit_agent.observer import Observer
 from numafit_agent.options import AgentOptions
-from numafit_agent.podresources import PodResources
-from numafit_agent.policy_source import PolicySource
-from numafit_agent.printer import Printer
-from numafit_agent.publisher import Publisher
-from numafit_agent.reporter import Look, Reporter
-from numafit_agent.touches import Touches
-from numafit_agent.triggers import Trigger, Triggers
+from numafit_agent.publish.printer import Printer
+from numafit_agent.publish.publisher import Publisher
+from numafit_agent.publish.touches import Touches
+from numafit_agent.report.reporter import Look, Reporter
+from numafit_agent.scan.node_view import NodeView
+from numafit_agent.scan.scanner import Observer
+from numafit_agent.triggers.folders import watch_folders
+from numafit_agent.triggers.hotplug import watch_hotplug
+from numafit_agent.triggers.queue import Trigger, Triggers
 from numafit_agent.unready import NoKubelet, Unready
 
 MOMENT_SECONDS = 0.5  # a shorter failure is a race with the kubelet, and is no reason to call the report stale

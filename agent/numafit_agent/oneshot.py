@@ -13,13 +13,13 @@ from numafit.nrt.encode import as_attributes
 from numafit.nrt.wire import Name, OwnedNrt
 from numafit.policy import Policy
 from numafit_agent.agent import Agent
-from numafit_agent.build import build_report
-from numafit_agent.census import Census
-from numafit_agent.grants import Allocatable
-from numafit_agent.inventory import describe_pci
+from numafit_agent.kubelet.allocations import Allocatable
 from numafit_agent.options import AgentOptions
-from numafit_agent.snapshot import Snapshot
-from numafit_agent.triggers import Trigger
+from numafit_agent.report.build import build_report
+from numafit_agent.report.counted_pods import Census
+from numafit_agent.report.machine import describe_pci
+from numafit_agent.scan.snapshot import Snapshot
+from numafit_agent.triggers.queue import Trigger
 from numafit_agent.unready import NoKubelet, Unready
 
 PATIENCE_SECONDS = 3  # for a kubelet that is starting

@@ -10,7 +10,7 @@ from typing import TypeVar
 from numafit.demand import Demand
 from numafit.nrt import NRT_PATH, Report
 from numafit.resources import parse_total
-from numafit_agent.build import DEPARTED
+from numafit_agent.report.build import DEPARTED
 from testbed import ApiError, Cluster, Device, container, pod, wait_for
 from testbed.api import Object
 from testbed.programs import start_agent

@@ -6,11 +6,11 @@ from numafit.bits import parse_list
 from numafit.demand import demand_of
 from numafit.kube.objects import PodSpec
 from numafit.policy import Policy, TopologyPolicy
-from numafit_agent.checkpoints import Checkpoints, MemoryUse, ZoneMemory
-from numafit_agent.grants import Allocatable, Block, Grant, ListedPod
-from numafit_agent.hardware import Hardware, HardwareZone
-from numafit_agent.node_view import KnownPod
-from numafit_agent.snapshot import Snapshot
+from numafit_agent.hardware.sysfs import Hardware, HardwareZone
+from numafit_agent.kubelet.allocations import Allocatable, Block, Grant, ListedPod
+from numafit_agent.kubelet.checkpoints import Checkpoints, MemoryUse, ZoneMemory
+from numafit_agent.scan.node_view import KnownPod
+from numafit_agent.scan.snapshot import Snapshot
 from testbed import container, pod
 
 GIB = 1 << 30

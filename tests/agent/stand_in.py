@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from numafit_agent import podresources_pb2 as pb
+from numafit_agent.kubelet import podresources_pb2 as pb
 from tests.agent.sysfs_trees import GIB, Machine, Zone
 
 TWO_ZONES = Machine({0: Zone("0-3"), 1: Zone("4-7")})

@@ -2,8 +2,8 @@
 
 import time
 
-from numafit_agent import podresources_pb2 as pb
-from numafit_agent.podresources import BURST, CALLS_PER_SECOND
+from numafit_agent.kubelet import podresources_pb2 as pb
+from numafit_agent.kubelet.podresources import BURST, CALLS_PER_SECOND
 from testbed import container, wait_for
 from tests.agent.rig import GIB, attributes, available, eventually, triples
 from tests.agent.stand_in import listed, memory

@@ -12,8 +12,8 @@ import pytest
 
 from native import reference
 from numafit.bits import format_list
-from numafit_agent.hardware import scan
-from numafit_agent.pci import scan_pci
+from numafit_agent.hardware.pci import scan_pci
+from numafit_agent.hardware.sysfs import scan
 
 CAPTURES = Path(__file__).resolve().parents[3] / "shared/sysfs"
 pytestmark = pytest.mark.skipif(not CAPTURES.is_dir(), reason="no captures in ../shared/sysfs")

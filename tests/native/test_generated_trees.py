@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from native import reference
 from numafit.bits import format_list, mask_of, parse_list
-from numafit_agent.hardware import Hardware, HardwareError, HardwareZone, scan
+from numafit_agent.hardware.sysfs import Hardware, HardwareError, HardwareZone, scan
 from tests.agent.sysfs_trees import CPU, Machine, Zone, distance, write
 
 seeded = settings(derandomize=True, database=None, deadline=None)

@@ -1,0 +1,1 @@
+"""Reads the machine's zones, CPUs and PCI devices from sysfs."""

@@ -1,0 +1,1 @@
+"""Reads the kubelet: its PodResources API, its state files and its configuration."""

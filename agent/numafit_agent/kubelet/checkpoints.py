@@ -1,0 +1,165 @@
+"""The state files of the kubelet's CPU, memory and device managers.
+
+They show what List hides: plain init containers, and how memory is split over zones. But they keep the entries of
+pods that are long gone, so they never say by themselves who is active.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from numafit.bits import parse_list
+from numafit_agent.kubelet.allocations import NOTHING, Block, Grant
+
+CPU_STATE, MEMORY_STATE, DEVICE_STATE = "cpu_manager_state", "memory_manager_state", "kubelet_internal_checkpoint"
+PODS_FOLDER = "pods"
+MAX_BYTES = 16 << 20
+
+T = TypeVar("T")
+
+
+class UnreadableState(Exception):
+    """The message names the file and the cause."""
+
+
+class MemoryUse(Struct, frozen=True):
+    allocatable: int
+    free: int
+
+
+class ZoneMemory(Struct, frozen=True, rename="camel"):
+    cells: tuple[int, ...]  # the zone's group
+    memory_map: dict[str, MemoryUse]
+    number_of_assignments: int = 0
+
+
+class Checkpoints(Struct, frozen=True):
+    static_cpus: bool
+    static_memory: bool
+    pods: dict[str, dict[str, Grant]]  # by UID, then by container
+    memory: dict[int, ZoneMemory]
+    shared_cpus: int = 0  # those that the kubelet takes to be nobody's own
+
+    @property
+    def memory_is_mid_change(self) -> bool:
+        """The kubelet writes the file once for its table, and once for the entries."""
+        blocks = (block for containers in self.pods.values() for grant in containers.values() for block in grant.memory)
+        counts = Counter(id_ for block in blocks for id_ in block.zone_ids)
+        return any(zone.number_of_assignments != counts[id_] for id_, zone in self.memory.items())
+
+
+class _CpuState(Struct, rename="camel"):
+    policy_name: str = ""
+    default_cpu_set: str = ""
+    entries: dict[str, dict[str, str]] | None = None
+    data: str = ""  # newer kubelets wrap the real state in this string
+
+
+class _Block(Struct, rename="camel"):
+    numa_affinity: list[int]
+    type: str
+    size: int
+
+
+class _MemoryState(Struct, rename="camel"):
+    policy_name: str = ""
+    machine_state: dict[int, ZoneMemory] | None = None
+    entries: dict[str, dict[str, list[_Block]]] | None = None
+    data: str = ""
+
+
+class _DeviceEntry(Struct, rename="pascal"):
+    pod_uid: str = field(name="PodUID")
+    container_name: str
+    resource_name: str
+    device_ids: dict[str, list[str]] | list[str] | None = field(name="DeviceIDs")
+
+
+class _DeviceData(Struct, rename="pascal"):
+    pod_device_entries: list[_DeviceEntry] | None = None
+
+
+class _DeviceState(Struct, rename="pascal"):
+    data: _DeviceData
+
+
+_Wrapped = TypeVar("_Wrapped", _CpuState, _MemoryState)
+
+
+def read_checkpoints(state_dir: Path, devices_dir: Path) -> Checkpoints:
+    cpus, memory = _unwrap(state_dir / CPU_STATE, _CpuState), _unwrap(state_dir / MEMORY_STATE, _MemoryState)
+    pods: dict[str, dict[str, Grant]] = {}
+    for uid, container, grant in (*_cpu_grants(cpus), *_memory_grants(memory), *_device_grants(devices_dir)):
+        containers = pods.setdefault(uid, {})
+        containers[container] = containers.get(container, NOTHING) | grant
+    static_cpus, static_memory = (state.policy_name.lower() == "static" for state in (cpus, memory))
+    return Checkpoints(static_cpus, static_memory, pods, memory.machine_state or {}, _cpus(cpus.default_cpu_set))
+
+
+def read_pod_folders(state_dir: Path) -> frozenset[str] | None:
+    """The UIDs of admitted pods, if they can be listed. A pod gets its folder only after all its allocations."""
+    try:
+        with os.scandir(state_dir / PODS_FOLDER) as entries:
+            return frozenset(entry.name for entry in entries)
+    except OSError:
+        return None
+
+
+def _cpu_grants(state: _CpuState) -> Iterator[tuple[str, str, Grant]]:
+    for uid, containers in (state.entries or {}).items():
+        for name, cpus in containers.items():
+            yield uid, name, Grant(cpus=_cpus(cpus))
+
+
+def _cpus(text: str) -> int:
+    try:
+        return parse_list(text)
+    except ValueError as error:
+        raise UnreadableState(f"{CPU_STATE} is corrupt: {error}") from None
+
+
+def _memory_grants(state: _MemoryState) -> Iterator[tuple[str, str, Grant]]:
+    for uid, containers in (state.entries or {}).items():
+        for name, blocks in containers.items():
+            yield uid, name, Grant(memory=tuple(Block(b.type, tuple(sorted(b.numa_affinity)), b.size) for b in blocks))
+
+
+def _device_grants(folder: Path) -> Iterator[tuple[str, str, Grant]]:
+    path = folder / DEVICE_STATE
+    # The file appears when the first plugin registers.
+    if os.access(folder, os.X_OK) and not path.exists():
+        return
+    for entry in _decode(path, _read(path), _DeviceState).data.pod_device_entries or ():
+        by_zone = entry.device_ids if isinstance(entry.device_ids, dict) else {"": entry.device_ids or []}
+        devices = frozenset((entry.resource_name, id_) for ids in by_zone.values() for id_ in ids)
+        yield entry.pod_uid, entry.container_name, Grant(devices=devices)
+
+
+def _unwrap(path: Path, kind: type[_Wrapped]) -> _Wrapped:
+    state = _decode(path, _read(path), kind)
+    if state.data:
+        state = _decode(path, state.data.encode(), kind)
+    if not state.policy_name:
+        raise UnreadableState(f"{path.name} is corrupt: it names no policy")
+    return state
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UnreadableState(f"{path.name} is larger than {MAX_BYTES >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise UnreadableState(f"cannot read {path}: {error.strerror}") from None
+
+
+def _decode(path: Path, data: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UnreadableState(f"{path.name} is corrupt: {error}") from None

@@ -1,0 +1,75 @@
+"""Asks the kubelet for its running configuration, the only source with files and flags already merged."""
+
+import contextlib
+import ssl
+from collections.abc import Iterator
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from numafit.errors import SetupError
+from numafit.kube.client import Api, ApiError
+from numafit_agent.kubelet.settings import Settings
+from numafit_agent.options import AgentOptions
+
+KUBELET_PORT = 10250
+SECONDS = 3
+
+
+class ConfigzUnreachable(SetupError):
+    """Nothing answered, as when the kubelet has only just started."""
+
+
+class _Reply(msgspec.Struct):
+    kubeletconfig: dict[str, Any]
+
+
+def configz_url(options: AgentOptions) -> str | None:
+    if options.kubelet_config_uri is not None:
+        return options.kubelet_config_uri if options.kubelet_config_uri.startswith("https://") else None
+    if host := options.node_address:
+        return f"https://{f'[{host}]' if ':' in host else host}:{KUBELET_PORT}/configz"
+    return None
+
+
+async def fetch_configz(url: str, api: Api, options: AgentOptions) -> Settings:
+    try:
+        headers = {"Authorization": token} if (token := await api.authorization()) else {}
+        tls = _tls(api, options)
+        async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(total=SECONDS)) as session:
+            # A kubelet's self-signed certificate has only the node's name. The cluster's may have only addresses.
+            with contextlib.suppress(aiohttp.ClientConnectorCertificateError):
+                return await _get(session, url, tls, options.node_name)
+            return await _get(session, url, tls, None)
+    except aiohttp.ClientConnectorCertificateError as error:
+        raise SetupError(f"cannot verify {url}: {error.certificate_error}; pass its CA as --kubelet-ca-file") from None
+    except (aiohttp.ClientConnectionError, TimeoutError) as error:
+        raise ConfigzUnreachable(f"no answer from {url}: {str(error) or 'timed out'}") from None
+    except (aiohttp.ClientError, OSError, ApiError, msgspec.DecodeError) as error:
+        raise SetupError(f"cannot get {url}: {error}") from None
+
+
+async def _get(session: aiohttp.ClientSession, url: str, tls: ssl.SSLContext | bool, name: str | None) -> Settings:
+    async with session.get(url, ssl=tls, server_hostname=name, allow_redirects=False) as response:
+        if response.status != 200:
+            raise ApiError.from_status(await response.read(), response.status)
+        return msgspec.json.decode(await response.read(), type=_Reply).kubeletconfig
+
+
+def _tls(api: Api, options: AgentOptions) -> ssl.SSLContext | bool:
+    if options.kubelet_insecure_tls:
+        return False
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for file in _authorities(api, options):
+        context.load_verify_locations(file)
+    return context
+
+
+def _authorities(api: Api, options: AgentOptions) -> Iterator[str]:
+    if api.credentials.ca_file:
+        yield api.credentials.ca_file
+    if options.kubelet_ca_file:
+        yield str(options.kubelet_ca_file)
+    if options.kubelet_state_dir and (own := options.kubelet_state_dir / "pki/kubelet.crt").is_file():
+        yield str(own)

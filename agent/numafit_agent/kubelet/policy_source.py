@@ -1,0 +1,120 @@
+"""Learns the policy that the kubelet really runs with, from the best source there is. It never guesses."""
+
+import logging
+import os
+from pathlib import Path
+
+import psutil
+
+from numafit.errors import SetupError
+from numafit.kube.client import Api
+from numafit.policy import Policy
+from numafit_agent.kubelet.configz import ConfigzUnreachable, configz_url, fetch_configz
+from numafit_agent.kubelet.settings import (
+    CPU_POLICY,
+    KEYS_BY_FLAG,
+    MEMORY_POLICY,
+    TOPOLOGY_POLICY,
+    Settings,
+    from_flags,
+    parse_flags,
+    policy_of,
+    read_files,
+)
+from numafit_agent.options import AgentOptions
+from numafit_agent.unready import Unready
+
+# A kubelet serves PodResources a moment before /configz. Until then, files that may lack its flags are not used.
+CONFIGZ_PATIENCE_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+class PolicySource:
+    """Reads once for each start of the kubelet, since the kubelet does too: a later edit is not in effect."""
+
+    def __init__(self, options: AgentOptions, api: Api | None) -> None:
+        self._options, self._api = options, api
+        self._overrides = from_flags({flag: getattr(options, flag.replace("-", "_")) for flag in KEYS_BY_FLAG})
+        self._settings: Settings | None = None
+        self._source = ""
+        self._announced: Policy | None = None
+
+    @property
+    def known(self) -> bool:
+        return self._settings is not None
+
+    def forget(self) -> None:
+        self._settings = None
+
+    async def learn(self, kubelet_pid: int, kubelet_age: float) -> None:
+        try:
+            self._settings, self._source = await self._read(kubelet_pid, kubelet_age)
+        except SetupError as error:
+            raise Unready("policy", f"cannot learn the kubelet's policy: {error}") from None
+
+    def policy(self, static_cpus: bool, static_memory: bool) -> Policy:
+        """The arguments are what the kubelet is seen to do. Settings that deny it cannot be the ones in effect."""
+        seen = {CPU_POLICY: "static" if static_cpus else "none", MEMORY_POLICY: "Static" if static_memory else "None"}
+        settings = (self._settings or {}) | self._overrides
+        try:
+            policy = policy_of(seen | settings if TOPOLOGY_POLICY in self._overrides else settings)
+            if (policy.static_cpus, policy.static_memory) != (static_cpus, static_memory):
+                raise SetupError(
+                    f"it shows {CPU_POLICY} {seen[CPU_POLICY]} and {MEMORY_POLICY} {seen[MEMORY_POLICY]}, unlike "
+                    f"{self._source}. It is starting, or has other settings: allow /configz, or pass overrides"
+                )
+        except SetupError as error:
+            self.forget()
+            raise Unready("policy", f"cannot learn the kubelet's policy: {error}") from None
+        if policy != self._announced:
+            self._announced = policy
+            log.info("the kubelet's policy is %s with %s scope, from %s", policy.topology, policy.scope, self._source)
+            if policy.unknown_options:
+                log.warning("the scheduler will be cautious: it does not know %s", ", ".join(policy.unknown_options))
+        return policy
+
+    async def _read(self, kubelet_pid: int, kubelet_age: float) -> tuple[Settings, str]:
+        failure = ""
+        if self._api and (url := configz_url(self._options)):
+            try:
+                return await fetch_configz(url, self._api, self._options), url
+            except SetupError as error:
+                if isinstance(error, ConfigzUnreachable) and kubelet_age < CONFIGZ_PATIENCE_SECONDS:
+                    raise
+                failure = f"{error}; "
+
+        flags = _flags_of(kubelet_pid)
+        file, folder = self._paths(kubelet_pid, flags)
+        sources = [str(source) for source in (file, folder, flags is not None and "its command line") if source]
+        if not sources and TOPOLOGY_POLICY not in self._overrides:
+            raise SetupError(f"{failure}found no configuration. Pass --kubelet-config-file or --kubelet-config-uri")
+        if failure:
+            log.warning("%ssettings that only /configz would show are missed", failure)
+        return read_files(file, folder) | from_flags(flags or {}), " and ".join(sources) or "the overrides"
+
+    def _paths(self, kubelet_pid: int, flags: dict[str, str] | None) -> tuple[Path | None, Path | None]:
+        options, uri = self._options, self._options.kubelet_config_uri or ""
+        file = Path(uri.removeprefix("file://")) if uri.startswith("file://") else options.kubelet_config_file
+        folder = options.kubelet_config_dir
+        usual = options.kubelet_state_dir and options.kubelet_state_dir / "config.yaml"
+        if usual and not os.access(usual, os.F_OK):
+            usual = None
+        if flags is None:
+            return file or usual, folder
+        if not file and (named := _as_seen_by(kubelet_pid, flags.get("config"))):
+            file = named if os.access(named, os.R_OK) else usual or named
+        return file, folder or _as_seen_by(kubelet_pid, flags.get("config-dir"))
+
+
+def _flags_of(pid: int) -> dict[str, str] | None:
+    """None if the process cannot be seen, or only embeds a kubelet, as k3s does."""
+    try:
+        argv = psutil.Process(pid).cmdline() if pid else []
+    except psutil.Error:
+        return None
+    return parse_flags(argv[1:]) if argv and Path(argv[0]).name == "kubelet" else None
+
+
+def _as_seen_by(pid: int, path: str | None) -> Path | None:
+    return Path(f"/proc/{pid}/{'root' if path.startswith('/') else 'cwd'}/{path}") if path else None

@@ -1,0 +1,1 @@
+"""Writes the report to the cluster as an NRT, or prints it."""

@@ -1,0 +1,88 @@
+"""What the API server says about this node and its pods."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from msgspec import Struct
+
+from numafit.demand import Demand, demand_of_pod
+from numafit.kube.client import Api
+from numafit.kube.objects import NODES_PATH, PLACEMENT_ANNOTATION, PODS_PATH, Node, Pod
+from numafit.kube.watch import Watch
+from numafit.quantity import parse_whole
+from numafit.resources import is_extended
+from numafit_agent.kubelet.allocations import PodKey
+from numafit_agent.triggers.queue import Trigger
+
+
+class KnownPod(Struct, frozen=True):
+    uid: str  # the kubelet's
+    demand: Demand
+    admitted: bool = False
+    running: bool = False
+    finished: bool = False
+    static: bool = False
+    created: float = 0  # in seconds since the epoch
+    bound_by_numafit: bool = False
+
+
+class NodeView:
+    def __init__(self, api: Api, name: str, prompt: Callable[[Trigger], None]) -> None:
+        self._prompt = prompt
+        self.pods: dict[PodKey, KnownPod] = {}
+        self.uid = ""
+        self.device_capacity: dict[str, int] = {}
+        self._allocatable: object = None
+        self.watches = (
+            Watch(
+                api,
+                PODS_PATH,
+                Pod,
+                self._put_pod,
+                self._drop_pod,
+                on_status=lambda: prompt(Trigger.POD),
+                field_selector=f"spec.nodeName={name}",
+                from_cache=True,
+            ),
+            Watch(
+                api,
+                NODES_PATH,
+                Node,
+                self._put_node,
+                self._drop_node,
+                on_status=lambda: prompt(Trigger.NODE),
+                field_selector=f"metadata.name={name}",
+                from_cache=True,
+            ),
+        )
+
+    @property
+    def problem(self) -> str:
+        return next((watch.problem for watch in self.watches if watch.problem), "")
+
+    def _put_pod(self, pod: Pod) -> None:
+        key, uid = (pod.metadata.namespace, pod.metadata.name), pod.kubelet_uid
+        running, static = pod.status.phase == "Running", uid != pod.metadata.uid
+        created = datetime.fromisoformat(pod.metadata.creation_timestamp).timestamp()
+        by_numafit = PLACEMENT_ANNOTATION in pod.metadata.annotations
+        known = KnownPod(uid, demand_of_pod(pod), pod.admitted, running, pod.finished, static, created, by_numafit)
+        before, self.pods[key] = self.pods.get(key), known
+        if known.demand.may_be_zoned and known != before:
+            self._prompt(Trigger.POD if known.finished else Trigger.POD_PROGRESS)
+
+    def _drop_pod(self, key: str) -> None:
+        namespace, _, name = key.partition("/")
+        if (known := self.pods.pop((namespace, name), None)) and known.demand.may_be_zoned:
+            self._prompt(Trigger.POD_DELETED)
+
+    def _put_node(self, node: Node) -> None:
+        capacity = {r: parse_whole(count) for r, count in node.status.capacity.items() if is_extended(r)}
+        now = (node.metadata.uid, capacity, node.status.allocatable)
+        # A device plugin that crashes leaves no other trace.
+        if now != (self.uid, self.device_capacity, self._allocatable):
+            self.uid, self.device_capacity, self._allocatable = now
+            self._prompt(Trigger.NODE)
+
+    def _drop_node(self, _: str) -> None:
+        self.uid = ""
+        self._prompt(Trigger.NODE)

@@ -1,0 +1,72 @@
+"""Watches the kubelet's folders. Its files are replaced by renaming, so a watch on a file would see only one write."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from asyncinotify import Event, Inotify, Mask
+
+from numafit.backoff import Backoff
+from numafit_agent.kubelet.checkpoints import CPU_STATE, MEMORY_STATE, PODS_FOLDER
+from numafit_agent.options import AgentOptions
+from numafit_agent.triggers.queue import Trigger
+
+_CHANGES = Mask.CREATE | Mask.MOVED_TO | Mask.DELETE | Mask.CLOSE_WRITE | Mask.MOVE_SELF | Mask.ONLYDIR
+_LOST = Mask.Q_OVERFLOW | Mask.IGNORED | Mask.MOVE_SELF | Mask.UNMOUNT
+
+log = logging.getLogger(__name__)
+
+
+async def watch_folders(options: AgentOptions, prompt: Callable[[Trigger], None]) -> None:
+    folders = {options.socket_path.parent: Trigger.KUBELET}
+    if state_dir := options.kubelet_state_dir:
+        folders |= {state_dir: Trigger.STATE_FILE, state_dir / PODS_FOLDER: Trigger.ADMITTED}
+    if devices_dir := options.devices_dir:
+        folders[devices_dir] = Trigger.DEVICES
+    backoff = Backoff(1, 60)
+    while True:
+        try:
+            with Inotify() as inotify:
+                await _follow(inotify, folders, prompt)
+        except OSError as error:
+            log.warning("cannot use inotify, so some changes wait for the poll: %s", error)
+            await asyncio.sleep(backoff.delay())
+        prompt(Trigger.POLL)  # events may have been lost
+
+
+async def _follow(inotify: Inotify, folders: dict[Path, Trigger], prompt: Callable[[Trigger], None]) -> None:
+    """Returns when the watches must be set up again."""
+    missing = _add_watches(inotify, set(folders))
+    while True:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(1 if missing else None):
+                event = await inotify.get()
+            if event.mask & _LOST or event.watch is None:
+                return
+            if _matters(event, trigger := folders[event.watch.path]):
+                prompt(trigger)
+        if missing and (still_missing := _add_watches(inotify, missing)) != missing:
+            missing = still_missing
+            prompt(Trigger.POLL)
+
+
+def _add_watches(inotify: Inotify, folders: set[Path]) -> set[Path]:
+    """Returns those that are not there yet, or not open to us."""
+    missing = set()
+    for folder in folders:
+        try:
+            inotify.add_watch(folder, _CHANGES)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            missing.add(folder)
+    return missing
+
+
+def _matters(event: Event, trigger: Trigger) -> bool:
+    name = str(event.name)
+    if trigger is Trigger.STATE_FILE:
+        return name in (CPU_STATE, MEMORY_STATE)
+    if trigger is Trigger.ADMITTED:
+        return Mask.DELETE not in event.mask  # the folder goes seconds after the pod's release
+    return not name.startswith(".")  # the kubelet's temporary files
