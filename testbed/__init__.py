@@ -1,14 +1,14 @@
 """A real control plane and unmodified kubelets on synthetic NUMA hardware. See docs/testbed.md."""
 
-from .api import Api, ApiError
-from .cluster import Cluster
-from .devices import Device
-from .machine import Shape
-from .namespaces import require_user_namespaces
-from .node import Node
-from .pods import container, pod
-from .unavailable import TestbedUnavailable
-from .waiting import wait_for
+from testbed.api import Api, ApiError
+from testbed.cluster import Cluster
+from testbed.host.unavailable import TestbedUnavailable
+from testbed.kubelet.devices import Device
+from testbed.kubelet.machine import Shape
+from testbed.kubelet.namespaces import require_user_namespaces
+from testbed.kubelet.node import Node
+from testbed.pods import container, pod
+from testbed.waiting import wait_for
 
 __all__ = [
     "Api",

@@ -12,7 +12,7 @@ from http.client import HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import Any
 
-from .waiting import wait_for
+from testbed.waiting import wait_for
 
 Object = dict[str, Any]
 

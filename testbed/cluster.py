@@ -10,17 +10,17 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from . import binaries
-from .api import ApiError
-from .control_plane import ControlPlane
-from .credentials import write_kubeconfig
-from .devices import Device
-from .machine import Shape
-from .namespaces import require_user_namespaces
-from .node import MAX_FOLDER_LENGTH, Node
-from .ports import Ports
-from .processes import Processes
-from .waiting import wait_for
+from testbed.api import ApiError
+from testbed.control_plane import ControlPlane
+from testbed.credentials import write_kubeconfig
+from testbed.host import binaries
+from testbed.host.ports import Ports
+from testbed.host.processes import Processes
+from testbed.kubelet.devices import Device
+from testbed.kubelet.machine import Shape
+from testbed.kubelet.namespaces import require_user_namespaces
+from testbed.kubelet.node import MAX_FOLDER_LENGTH, Node
+from testbed.waiting import wait_for
 
 CRDS = Path(__file__).resolve().parent.parent / "manifests/crds"
 DEFAULT_SHAPE = Shape()

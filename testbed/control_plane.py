@@ -8,11 +8,11 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
-from .api import Api, ApiError
-from .credentials import write_certificate, write_kubeconfig, write_secret
-from .ports import Ports
-from .processes import Processes
-from .waiting import wait_for
+from testbed.api import Api, ApiError
+from testbed.credentials import write_certificate, write_kubeconfig, write_secret
+from testbed.host.ports import Ports
+from testbed.host.processes import Processes
+from testbed.waiting import wait_for
 
 
 def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,8 +13,7 @@ from numafit.nrt import Report, encode
 from numafit.policy import Policy, Scope, TopologyPolicy
 from numafit.resources import CPU, MEMORY, PODS
 from numafit.zones import CpuLayout, DevicePool, Holding, Machine, MemoryPool, NodeState
-
-from .api import Object
+from testbed.api import Object
 
 GPU = "example.com/gpu"
 GIB = 1 << 30

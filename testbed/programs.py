@@ -9,9 +9,9 @@ from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from .cluster import CRDS, Cluster
-from .node import Node
-from .waiting import wait_for
+from testbed.cluster import CRDS, Cluster
+from testbed.kubelet.node import Node
+from testbed.waiting import wait_for
 
 NAMESPACE = "numafit"
 PERMISSIONS = ("namespace/namespace.yaml", "agent/rbac.yaml", "agent/admission-policy.yaml", "scheduler/rbac.yaml")

@@ -6,11 +6,11 @@ import shlex
 import sys
 import time
 
-from . import showcase
-from .cluster import CRDS, Cluster
-from .processes import log_tail
-from .programs import command
-from .showcase import console
+from testbed.cluster import CRDS, Cluster
+from testbed.demo import showcase
+from testbed.demo.showcase import console
+from testbed.host.processes import log_tail
+from testbed.programs import command
 
 
 def main() -> int:

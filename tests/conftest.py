@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from testbed import Cluster, TestbedUnavailable
-from testbed.processes import log_tail
+from testbed.host.processes import log_tail
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")

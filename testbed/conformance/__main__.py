@@ -8,8 +8,8 @@ from testbed import Cluster, TestbedUnavailable
 from testbed.programs import start_scheduler
 
 from .bursts import play_bursts
+from .findings import Tally
 from .pod_for_pod import play_pods
-from .tally import Tally
 from .view import View
 
 PODS_PER_NODE = 100

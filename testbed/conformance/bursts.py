@@ -13,10 +13,10 @@ from testbed import Cluster
 from testbed.api import Object
 
 from .excuses import CROSSED_BIND, RANDOM_RELEASE, UNDECIDED, WOULD_HANG
+from .findings import Tally
 from .records import granted
 from .setups import deal_setups
 from .site import Exit, Site
-from .tally import Tally
 from .trial import would_hang
 from .view import ADMITTED, PATIENCE_SECONDS, Track, View
 from .workload import Workload

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from testbed import Cluster
 
 from .excuses import RANDOM_RELEASE
+from .findings import Tally
 from .setups import Setup, deal_setups
 from .site import Site
-from .tally import Tally
 from .trial import Trial
 from .view import View
 

@@ -16,9 +16,9 @@ from testbed import Cluster
 from testbed.api import Object
 
 from .excuses import UNDECIDED, UNLISTED_SPLITS, WOULD_HANG
+from .findings import Tally, brief
 from .records import granted
 from .site import Exit, Site
-from .tally import Tally, brief
 from .view import ADMITTED, Track, View
 from .workload import Workload
 

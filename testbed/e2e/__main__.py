@@ -8,14 +8,15 @@ import sys
 import time
 from pathlib import Path
 
-from testbed import binaries
-from testbed.e2e import cache, disk, images, kubelet
+from testbed.e2e import kubelet
+from testbed.e2e.artifacts import cache, disk, images
 from testbed.e2e.checks import SCENARIO
 from testbed.e2e.control_plane import GuestCluster
-from testbed.e2e.evidence import save_evidence
+from testbed.e2e.diagnostics import save_evidence
 from testbed.e2e.guest import Guest
 from testbed.e2e.host import StepFailed, check_host, run
 from testbed.e2e.rig import MANIFESTS, Rig
+from testbed.host import binaries
 
 _START = time.monotonic()
 # RuntimeError is how the testbed reports kubectl's failures and its own.

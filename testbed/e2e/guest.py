@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from testbed.cluster import Cluster
+from testbed.e2e.artifacts.disk import System, make_disk
 from testbed.e2e.control_plane import SERVICE_ADDRESS
-from testbed.e2e.disk import System, make_disk
 from testbed.e2e.host import PATIENCE, StepFailed, run
-from testbed.processes import log_tail
+from testbed.host.processes import log_tail
 from testbed.waiting import wait_for
 
 # These two are also set in rootfs/etc.

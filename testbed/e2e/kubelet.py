@@ -8,7 +8,7 @@ from typing import Any
 from testbed.e2e.control_plane import SERVICE_ADDRESS, GuestCluster
 from testbed.e2e.guest import ADDRESS, NAME, Guest
 from testbed.e2e.host import PATIENCE
-from testbed.kubelet_config import HEADER
+from testbed.kubelet.config import HEADER
 from testbed.waiting import wait_for
 
 # The topology policy is a flag, in rootfs/etc/systemd/system/kubelet.service.

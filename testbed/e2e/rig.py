@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from testbed.api import Object
+from testbed.e2e.artifacts.images import PAUSE
 from testbed.e2e.control_plane import GuestCluster
 from testbed.e2e.guest import NAME, Guest
 from testbed.e2e.host import CHECKOUT, PATIENCE, StepFailed
-from testbed.e2e.images import PAUSE
 from testbed.pods import container, pod
 from testbed.waiting import wait_for
 

@@ -11,8 +11,8 @@ from testbed.conformance import trial
 from testbed.conformance.__main__ import main
 from testbed.conformance.bursts import Bursts
 from testbed.conformance.excuses import CROSSED_BIND, RANDOM_RELEASE, UNDECIDED, UNLISTED_SPLITS
+from testbed.conformance.findings import Tally
 from testbed.conformance.site import Exit
-from testbed.conformance.tally import Tally
 from testbed.conformance.view import Track
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from testbed.conformance.bursts import PODS, play_bursts
+from testbed.conformance.findings import Tally
 from testbed.conformance.pod_for_pod import play_pods
-from testbed.conformance.tally import Tally
 from testbed.conformance.view import View
 from testbed.programs import start_scheduler
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from testbed import binaries
+from testbed.host import binaries
 
 MANIFESTS = Path(__file__).parents[2] / "manifests"
 INSTALLS = [MANIFESTS, *sorted((MANIFESTS / "overlays").iterdir())]

@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from testbed import binaries, require_user_namespaces
+from testbed import require_user_namespaces
+from testbed.host import binaries
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from testbed import wait_for
-from testbed.burst import BURST, Fate, State, fate_of
-from testbed.demo import conclude
-from testbed.showcase import INTERRUPTED, NODES, PATIENCE
+from testbed.demo.__main__ import conclude
+from testbed.demo.burst import BURST, Fate, State, fate_of
+from testbed.demo.showcase import INTERRUPTED, NODES, PATIENCE
 from tests.testbed.conftest import CHECKOUT
 from tests.testbed.test_lifetime import alive
 

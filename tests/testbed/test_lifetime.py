@@ -7,8 +7,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from testbed import binaries, require_user_namespaces, wait_for
-from testbed.ports import Ports
+from testbed import require_user_namespaces, wait_for
+from testbed.host import binaries
+from testbed.host.ports import Ports
 
 OWNER = """
 import sys

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from testbed import TestbedUnavailable, binaries, require_user_namespaces, sandbox
-from testbed.namespaces import advice
+from testbed import TestbedUnavailable, require_user_namespaces
+from testbed.host import binaries
+from testbed.kubelet import sandbox
+from testbed.kubelet.namespaces import advice
 
 # The limit belongs to the user namespace that this script makes, so the machine's own is untouched.
 FORBIDDEN = f"""

@@ -2,9 +2,9 @@
 
 import json
 
+from testbed.e2e.artifacts.images import PAUSE
 from testbed.e2e.guest import ZONE_CPUS
 from testbed.e2e.host import PATIENCE
-from testbed.e2e.images import PAUSE
 from testbed.e2e.rig import MANIFESTS, Rig, eventually, expect
 
 GANG = "trainers"

@@ -4,7 +4,7 @@ import pytest
 
 from numafit.zones import Share
 from testbed import Device, container, wait_for
-from testbed.devices import DevicePlugin
+from testbed.kubelet.devices import DevicePlugin
 from tests.agent.rig import SMALL, Rig, eventually, triples, unique
 
 

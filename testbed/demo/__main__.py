@@ -11,11 +11,11 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from . import burst, showcase
-from .burst import BURST, GANG, Fate, State, Workload
-from .cluster import Cluster
-from .programs import command
-from .showcase import console
+from testbed.cluster import Cluster
+from testbed.demo import burst, showcase
+from testbed.demo.burst import BURST, GANG, Fate, State, Workload
+from testbed.demo.showcase import console
+from testbed.programs import command
 
 Fates = Mapping[str, Fate]
 

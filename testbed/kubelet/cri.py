@@ -15,7 +15,7 @@ from typing import Any
 
 import grpc
 
-from . import rpc
+from testbed.kubelet import rpc
 
 pb = rpc.messages("cri.proto")
 CREATED, RUNNING, EXITED = 0, 1, 2

@@ -4,8 +4,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed.e2e import debian
-from testbed.e2e.cache import cached
+from testbed.e2e.artifacts import debian
+from testbed.e2e.artifacts.cache import cached
 from testbed.e2e.host import run
 
 _ROOTFS = Path(__file__).with_name("rootfs")

@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from . import rpc, sandbox
-from .cri import Runtime
-from .devices import Device, DevicePlugin
-from .kubelet_config import HEADER, PLUMBING, POLICY, SERVER, SYSCTLS
-from .machine import Shape, copy_capture, write
-from .processes import log_tail
-from .waiting import wait_for
+from testbed.host.processes import log_tail
+from testbed.kubelet import rpc, sandbox
+from testbed.kubelet.config import HEADER, PLUMBING, POLICY, SERVER, SYSCTLS
+from testbed.kubelet.cri import Runtime
+from testbed.kubelet.devices import Device, DevicePlugin
+from testbed.kubelet.machine import Shape, copy_capture, write
+from testbed.waiting import wait_for
 
 if TYPE_CHECKING:
-    from .cluster import Cluster
+    from testbed.cluster import Cluster
 
 pb = rpc.messages("podresources.proto")
 

@@ -7,7 +7,7 @@ import ssl
 import sys
 from pathlib import Path
 
-from testbed.e2e import cache, debian
+from testbed.e2e.artifacts import cache, debian
 from testbed.e2e.host import run
 
 PAUSE = "localhost/pause:e2e"  # also named in rootfs/etc/containerd/config.toml

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .unavailable import TestbedUnavailable
+from testbed.host.unavailable import TestbedUnavailable
 
 DEFAULT_VERSION = "1.34.3"
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet")

@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 
-from . import rpc
+from testbed.kubelet import rpc
 
 pb = rpc.messages("deviceplugin.proto")
 

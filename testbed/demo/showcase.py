@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 
 from rich.console import Console
 
-from .cluster import Cluster
-from .devices import Device
-from .namespaces import require_user_namespaces
-from .programs import start_agent, start_scheduler
-from .unavailable import TestbedUnavailable
-from .waiting import wait_for
+from testbed.cluster import Cluster
+from testbed.host.unavailable import TestbedUnavailable
+from testbed.kubelet.devices import Device
+from testbed.kubelet.namespaces import require_user_namespaces
+from testbed.programs import start_agent, start_scheduler
+from testbed.waiting import wait_for
 
 GPU = "nvidia.com/gpu"  # the name that manifests/examples would ask a real cluster for
 NODES = ("worker-1", "worker-2", "worker-3", "worker-4")

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from . import reaper
+from testbed.host import reaper
 
 
 def log_tail(path: Path, lines: int = 30) -> str:

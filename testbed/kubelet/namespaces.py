@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import sandbox
-from .unavailable import TestbedUnavailable
+from testbed.host.unavailable import TestbedUnavailable
+from testbed.kubelet import sandbox
 
 # sysctl: the value that forbids user namespaces, and one that allows them
 SWITCHES = {

@@ -4,10 +4,10 @@ import enum
 import time
 from dataclasses import dataclass
 
-from .api import Api, Object
-from .pods import container, pod
-from .showcase import GPU, PATIENCE
-from .waiting import wait_for
+from testbed.api import Api, Object
+from testbed.demo.showcase import GPU, PATIENCE
+from testbed.pods import container, pod
+from testbed.waiting import wait_for
 
 _GROUPS = "/apis/scheduling.x-k8s.io/v1alpha1/namespaces/default/podgroups"
 _QUIET_SECONDS = 3  # longer than the first backoffs, after which a scheduler tries a waiting pod again

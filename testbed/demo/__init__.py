@@ -1,0 +1,1 @@
+"""The demo: its cluster, its pods and the comparison that it prints."""

@@ -1,0 +1,1 @@
+"""Builds and caches the guest's disk and the container images."""

@@ -1,0 +1,1 @@
+"""What a cluster needs from this machine: Kubernetes' binaries, ports and supervised processes."""
