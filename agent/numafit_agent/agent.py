@@ -1,4 +1,4 @@
-"""The agent's loop: triggers -> coalesce -> snapshot -> build -> changed? -> publish or touch."""
+"""The agent's loop: wait for a trigger, scan the node, build a report, and publish it unless it is held back."""
 
 import asyncio
 import logging
@@ -19,15 +19,15 @@ from numafit_agent.options import AgentOptions
 from numafit_agent.publish.printer import Printer
 from numafit_agent.publish.publisher import Publisher
 from numafit_agent.publish.touches import Touches
-from numafit_agent.report.reporter import Look, Reporter
+from numafit_agent.report.reporter import Draft, Reporter
 from numafit_agent.scan.node_view import NodeView
-from numafit_agent.scan.scanner import Observer
+from numafit_agent.scan.scanner import Scanner
 from numafit_agent.triggers.folders import watch_folders
 from numafit_agent.triggers.hotplug import watch_hotplug
 from numafit_agent.triggers.queue import Trigger, Triggers
 from numafit_agent.unready import NoKubelet, Unready
 
-MOMENT_SECONDS = 0.5  # a shorter failure is a race with the kubelet, and is no reason to call the report stale
+GRACE_SECONDS = 0.5  # a failure that ends sooner is a race with the kubelet, and does not make the report stale
 STOP_SECONDS = 2
 STUCK_SECONDS = 120
 
@@ -42,13 +42,13 @@ class Agent:
         prompt = self._triggers.prompt
         self.kubelet = PodResources(options.socket_path, lambda method: metrics.calls.labels(method).inc())
         self._view = NodeView(api, options.node_name, prompt) if api else None
-        self.observer = Observer(options, self.kubelet, PolicySource(options, api), self._view)
-        self.reporter = Reporter(options, self.observer, excluded)
+        self.scanner = Scanner(options, self.kubelet, PolicySource(options, api), self._view)
+        self.reporter = Reporter(options, excluded)
         self.watches: list[Watch[Any]] = [*self._view.watches] if self._view else []
-        self._outlet: Publisher | Printer = Printer(options.output)
+        self._writer: Publisher | Printer = Printer(options.output)
         if api and not options.no_publish:
-            self._outlet = Publisher(api, options.node_name, lambda: prompt(Trigger.NRT), metrics.writes.inc)
-            self.watches.append(self._outlet.watch)
+            self._writer = Publisher(api, options.node_name, lambda: prompt(Trigger.NRT), metrics.writes.inc)
+            self.watches.append(self._writer.watch)
         self._touches = Touches(options.touch_after, options.touch_interval)
         self._touch_timer: asyncio.TimerHandle | None = None
         self._problem = "no report has been made yet"
@@ -75,7 +75,7 @@ class Agent:
             raise
 
     async def publish(self, nrt: OwnedNrt) -> bool:
-        return await self._outlet.publish(nrt, self._view.uid if self._view else "")
+        return await self._writer.publish(nrt, self._view.uid if self._view else "")
 
     async def _loop(self) -> None:
         while True:
@@ -83,45 +83,45 @@ class Agent:
             await self.kubelet.wait_turn()
             self._busy_since = time.monotonic()
             try:
-                await self._look_and_publish()
+                await self._scan_and_publish()
             except Unready as problem:
                 await self._fail(problem)
             except Exception as error:
-                log.exception("the look at the kubelet failed")
+                log.exception("the scan of the node failed")
                 await self._fail(Unready("internal", f"internal error: {error!r}"))
             self._busy_since = None
 
-    async def _look_and_publish(self) -> None:
+    async def _scan_and_publish(self) -> None:
         batch = self._triggers.take()
         since = self._unanswered_since = self._unanswered_since or batch.since
         self._metrics.looks.inc()
         if Trigger.KUBELET in batch.triggers:
-            self._backoff.reset()  # a kubelet that is back fills its List within a second, and no event says when
-        look = await self.reporter.look(batch.triggers)
-        if look.again_in is not None:
-            self._triggers.prompt(Trigger.RETRY, look.again_in)
-        if look.held_back:
+            self._backoff.reset()  # a restarted kubelet lists its pods within a second, but no event says when
+        draft = self.reporter.draft(await self.scanner.snapshot(batch.triggers), time.monotonic())
+        if draft.again_in is not None:
+            self._triggers.prompt(Trigger.RETRY, draft.again_in)
+        if draft.held_back:
             return
-        self._metrics.scanned(look.report)
-        if took_a_write := await self.publish(look.nrt):
+        self._metrics.scanned(draft.report)
+        if was_written := await self.publish(draft.nrt):
             self._metrics.publish_delay.observe(time.monotonic() - since)
         if self._logged:
             log.info("reporting again")
         self._problem = self._logged = ""
         self._failing_since = self._unanswered_since = None
         self._backoff.reset()
-        await self._touch_if_due(look, took_a_write)
+        await self._touch_if_due(draft, was_written)
 
-    async def _touch_if_due(self, look: Look, took_a_write: bool) -> None:
-        """It follows a look, so only a report that was just found to be true is touched."""
-        if not isinstance(self._outlet, Publisher):
+    async def _touch_if_due(self, draft: Draft, was_written: bool) -> None:
+        """This runs right after a scan, so the NRT is touched only when its report is known to be true."""
+        if not isinstance(self._writer, Publisher):
             return
         loop, touches = asyncio.get_running_loop(), self._touches
-        touches.published(look.cache_inputs, took_a_write, loop.time())
+        touches.published(draft.cache_inputs, was_written, loop.time())
         if touches.next_at <= loop.time():
-            if await self._outlet.touch():
+            if await self._writer.touch():
                 self._metrics.touches.inc()
-            touches.wrote(loop.time())  # one that failed is not repeated: the API server may be overloaded
+            touches.wrote(loop.time())  # a failed touch is not repeated, since the API server may be overloaded
         if self._touch_timer:
             self._touch_timer.cancel()
         if touches.next_at < math.inf:
@@ -130,9 +130,9 @@ class Agent:
     async def _fail(self, problem: Unready) -> None:
         self._failing_since = self._failing_since or self._busy_since or 0
         self._triggers.prompt(Trigger.RETRY, self._backoff.delay())
-        # A kubelet that has gone gets no grace: a pod that is bound now may be refused by its successor.
-        if not isinstance(problem, NoKubelet) and time.monotonic() - self._failing_since < MOMENT_SECONDS:
-            self._triggers.prompt(Trigger.RETRY, MOMENT_SECONDS / 2)
+        # There is no grace period when the kubelet is gone, since the next one may refuse a pod that is bound now.
+        if not isinstance(problem, NoKubelet) and time.monotonic() - self._failing_since < GRACE_SECONDS:
+            self._triggers.prompt(Trigger.RETRY, GRACE_SECONDS / 2)
             return
         self._problem = str(problem)
         self._metrics.errors.labels(problem.stage).inc()
@@ -144,10 +144,10 @@ class Agent:
     async def _mark_stale(self, cause: str, timeout: float | None) -> None:
         try:
             async with asyncio.timeout(timeout):
-                await self._outlet.mark_stale(cause, self._view.uid if self._view else "")
+                await self._writer.mark_stale(cause, self._view.uid if self._view else "")
         except (Unready, TimeoutError) as error:
             log.debug("cannot mark the report stale: %s", error)
 
     def _health(self) -> str:
         stuck = self._busy_since is not None and time.monotonic() - self._busy_since > STUCK_SECONDS
-        return f"one look has taken more than {STUCK_SECONDS} s" if stuck else ""
+        return f"one scan has taken more than {STUCK_SECONDS} s" if stuck else ""

@@ -29,4 +29,4 @@ async def _run(options: AgentOptions) -> None:
     async with Api(options.kubeconfig, PROGRAM) if needs_api else contextlib.nullcontext() as api:
         agent = Agent(options, api, excluded)
         async with agent.kubelet:
-            await (report_once(agent, options, excluded) if options.oneshot else agent.run())
+            await (report_once(agent, options) if options.oneshot else agent.run())

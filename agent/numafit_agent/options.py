@@ -8,6 +8,7 @@ from numafit.options import ServiceOptions, duration, one_of, option, optional_p
 from numafit.policy import Scope, TopologyPolicy
 
 DEFAULT_STATE_DIR = "/var/lib/kubelet"
+_OVERRIDE = "Overrides the kubelet's configuration."
 
 
 def _socket_path(text: str) -> Path:
@@ -23,7 +24,7 @@ def _config_uri(text: str) -> str:
 
 
 def _durations(text: str) -> tuple[float, ...]:
-    """Zeros are left out, so that 0 turns the option off as it does the other durations."""
+    """Zeros are dropped, so that 0 turns this option off, as it does with the other durations."""
     return tuple(filter(None, map(duration, text.split(",")))) if text else ()
 
 
@@ -58,19 +59,13 @@ class AgentOptions(ServiceOptions):
     )
     kubelet_insecure_tls: bool = switch("Send the token to /configz without verifying the kubelet's certificate.")
     topology_manager_policy: str | None = option(
-        "Overrides the kubelet's configuration.", one_of(*TopologyPolicy), "POLICY", env="TOPOLOGY_MANAGER_POLICY"
+        _OVERRIDE, one_of(*TopologyPolicy), "POLICY", env="TOPOLOGY_MANAGER_POLICY"
     )
-    topology_manager_scope: str | None = option(
-        "Overrides the kubelet's configuration.", one_of(*Scope), "SCOPE", env="TOPOLOGY_MANAGER_SCOPE"
-    )
-    topology_manager_policy_options: str | None = option("Overrides the kubelet's configuration.", str, "KEY=VALUE,...")
-    cpu_manager_policy: str | None = option(
-        "Overrides the kubelet's configuration.", one_of("none", "static"), "POLICY"
-    )
-    cpu_manager_policy_options: str | None = option("Overrides the kubelet's configuration.", str, "KEY=VALUE,...")
-    memory_manager_policy: str | None = option(
-        "Overrides the kubelet's configuration.", one_of("None", "Static"), "POLICY"
-    )
+    topology_manager_scope: str | None = option(_OVERRIDE, one_of(*Scope), "SCOPE", env="TOPOLOGY_MANAGER_SCOPE")
+    topology_manager_policy_options: str | None = option(_OVERRIDE, str, "KEY=VALUE,...")
+    cpu_manager_policy: str | None = option(_OVERRIDE, one_of("none", "static"), "POLICY")
+    cpu_manager_policy_options: str | None = option(_OVERRIDE, str, "KEY=VALUE,...")
+    memory_manager_policy: str | None = option(_OVERRIDE, one_of("None", "Static"), "POLICY")
     sleep_interval: float = option(
         "How often to look when nothing has prompted it. 0 turns this off.", duration, "DURATION", default="10s"
     )

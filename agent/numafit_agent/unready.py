@@ -1,10 +1,15 @@
-"""The error that stops one look at the kubelet without stopping the agent."""
+"""The error that stops one scan or write without stopping the agent."""
+
+from typing import Literal
+
+# The labels of the error metric. "rival" means that another exporter writes the NRT.
+Stage = Literal["api", "hardware", "internal", "kubelet", "policy", "rival"]
 
 
 class Unready(Exception):
-    """No true report can be made or written for now. `stage` labels the error metric."""
+    """No true report can be made or written for now."""
 
-    def __init__(self, stage: str, cause: str) -> None:
+    def __init__(self, stage: Stage, cause: str) -> None:
         super().__init__(cause)
         self.stage = stage
 

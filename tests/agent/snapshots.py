@@ -7,7 +7,7 @@ from numafit.demand import demand_of
 from numafit.kube.objects import PodSpec
 from numafit.policy import Policy, TopologyPolicy
 from numafit_agent.hardware.sysfs import Hardware, HardwareZone
-from numafit_agent.kubelet.allocations import Allocatable, Block, Grant, ListedPod
+from numafit_agent.kubelet.allocations import Allocatable, Allocation, Block, ListedPod
 from numafit_agent.kubelet.checkpoints import Checkpoints, MemoryUse, ZoneMemory
 from numafit_agent.scan.node_view import KnownPod
 from numafit_agent.scan.snapshot import Snapshot
@@ -24,8 +24,8 @@ POOLS = Allocatable(0xFE, (Block("memory", (0,), 8 * GIB), Block("memory", (1,),
 POLICY = Policy(TopologyPolicy.SINGLE_NUMA_NODE, static_cpus=True, static_memory=True)
 
 
-def grant(cpus="", gib=0, zones=(1,)):
-    return Grant(parse_list(cpus), (Block("memory", zones, gib * GIB),) if gib else ())
+def allocation(cpus="", gib=0, zones=(1,)):
+    return Allocation(parse_list(cpus), (Block("memory", zones, gib * GIB),) if gib else ())
 
 
 def demand(*containers, init=()):

@@ -75,9 +75,9 @@ def test_a2_sparse_ids_keep_their_names_and_costs(new_stand_in_rig):
 
 def test_a6_a_pod_that_the_api_server_does_not_know_is_counted(new_stand_in_rig):
     rig = new_stand_in_rig()
-    rig.node.pods = [listed("ghost", cpu_ids=[4])]
+    rig.node.pods = [listed("unknown", cpu_ids=[4])]
     assert triples(rig.start().nrt(), "cpu")["node-1"] == (4, 4, 3)
-    assert list(rig.report().pods) == ["default/ghost"]
+    assert list(rig.report().pods) == ["default/unknown"]
     rig.node.pods = []
     rig.expect("cpu", 3, 4)
 

@@ -24,7 +24,7 @@ class HardwareZone(msgspec.Struct, frozen=True):
 
 
 class Hardware(msgspec.Struct, frozen=True):
-    """The zones, the cores and the sockets each divide the same CPUs. The caches may leave some out."""
+    """Every online CPU is in one zone, one core and one socket. A CPU may be in no cache."""
 
     zones: tuple[HardwareZone, ...]  # by id
     cores: tuple[int, ...]  # SMT siblings, by lowest CPU

@@ -1,4 +1,4 @@
-"""What the kubelet has handed out, in its own terms: CPU ids, device ids and the kernel's zone ids."""
+"""What the kubelet has allocated, in its own terms: CPU ids, device ids and the kernel's zone ids."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -16,7 +16,7 @@ class Block(Struct, frozen=True, order=True):
     size: int
 
 
-class Grant(Struct, frozen=True):
+class Allocation(Struct, frozen=True):
     cpus: int = 0
     memory: tuple[Block, ...] = ()  # sorted
     devices: frozenset[tuple[str, str]] = frozenset()  # resource and id
@@ -24,29 +24,31 @@ class Grant(Struct, frozen=True):
     def __bool__(self) -> bool:
         return bool(self.cpus or self.memory or self.devices)
 
-    def __or__(self, other: "Grant") -> "Grant":
-        """Ids are sets, because containers reuse an init container's. Bytes add up."""
-        return Grant(self.cpus | other.cpus, tuple(sorted(self.memory + other.memory)), self.devices | other.devices)
+    def __or__(self, other: "Allocation") -> "Allocation":
+        """CPUs and devices are joined as sets, since containers reuse those of init containers. Memory adds up."""
+        return Allocation(
+            self.cpus | other.cpus, tuple(sorted(self.memory + other.memory)), self.devices | other.devices
+        )
 
 
-NOTHING = Grant()
+NOTHING = Allocation()
 
 
-def together(grants: Iterable[Grant]) -> Grant:
-    return reduce(or_, grants, NOTHING)
+def together(allocations: Iterable[Allocation]) -> Allocation:
+    return reduce(or_, allocations, NOTHING)
 
 
 class ListedPod(Struct, frozen=True):
-    containers: dict[str, Grant]
-    pod_level: Grant = NOTHING
+    containers: dict[str, Allocation]
+    pod_level: Allocation = NOTHING
 
-    def total(self) -> Grant:
+    def total(self) -> Allocation:
         total = together(self.containers.values())
-        return Grant(total.cpus | self.pod_level.cpus, self.pod_level.memory or total.memory, total.devices)
+        return Allocation(total.cpus | self.pod_level.cpus, self.pod_level.memory or total.memory, total.devices)
 
 
 class Listing(Struct, frozen=True):
-    pods: dict[PodKey, list[ListedPod]]  # a name comes twice while an old kubelet still lists its last owner
+    pods: dict[PodKey, list[ListedPod]]  # an old kubelet may list a finished pod and a new one under the same name
     devices: DeviceZones
 
 

@@ -1,7 +1,7 @@
 """The state files of the kubelet's CPU, memory and device managers.
 
 They show what List hides: plain init containers, and how memory is split over zones. But they keep the entries of
-pods that are long gone, so they never say by themselves who is active.
+pods that are long gone, so they cannot tell which pods are active.
 """
 
 import os
@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct, field
 
 from numafit.bits import parse_list
-from numafit_agent.kubelet.allocations import NOTHING, Block, Grant
+from numafit_agent.kubelet.allocations import NOTHING, Allocation, Block
 
 CPU_STATE, MEMORY_STATE, DEVICE_STATE = "cpu_manager_state", "memory_manager_state", "kubelet_internal_checkpoint"
 PODS_FOLDER = "pods"
@@ -33,7 +33,7 @@ class MemoryUse(Struct, frozen=True):
 
 
 class ZoneMemory(Struct, frozen=True, rename="camel"):
-    cells: tuple[int, ...]  # the zone's group
+    cells: tuple[int, ...]  # the zones that this one is grouped with, including itself
     memory_map: dict[str, MemoryUse]
     number_of_assignments: int = 0
 
@@ -41,15 +41,15 @@ class ZoneMemory(Struct, frozen=True, rename="camel"):
 class Checkpoints(Struct, frozen=True):
     static_cpus: bool
     static_memory: bool
-    pods: dict[str, dict[str, Grant]]  # by UID, then by container
+    pods: dict[str, dict[str, Allocation]]  # by UID, then by container
     memory: dict[int, ZoneMemory]
-    shared_cpus: int = 0  # those that the kubelet takes to be nobody's own
+    shared_cpus: int = 0  # the CPU manager's default set: the CPUs that no container has to itself
 
     @property
     def memory_is_mid_change(self) -> bool:
-        """The kubelet writes the file once for its table, and once for the entries."""
-        blocks = (block for containers in self.pods.values() for grant in containers.values() for block in grant.memory)
-        counts = Counter(id_ for block in blocks for id_ in block.zone_ids)
+        """Whether the file was read between the kubelet's two writes: one for its table, and one for the entries."""
+        allocations = (allocation for pod in self.pods.values() for allocation in pod.values())
+        counts = Counter(id_ for allocation in allocations for block in allocation.memory for id_ in block.zone_ids)
         return any(zone.number_of_assignments != counts[id_] for id_, zone in self.memory.items())
 
 
@@ -93,10 +93,10 @@ _Wrapped = TypeVar("_Wrapped", _CpuState, _MemoryState)
 
 def read_checkpoints(state_dir: Path, devices_dir: Path) -> Checkpoints:
     cpus, memory = _unwrap(state_dir / CPU_STATE, _CpuState), _unwrap(state_dir / MEMORY_STATE, _MemoryState)
-    pods: dict[str, dict[str, Grant]] = {}
-    for uid, container, grant in (*_cpu_grants(cpus), *_memory_grants(memory), *_device_grants(devices_dir)):
+    pods: dict[str, dict[str, Allocation]] = {}
+    for uid, name, allocation in _allocations(cpus, memory, _read_devices(devices_dir)):
         containers = pods.setdefault(uid, {})
-        containers[container] = containers.get(container, NOTHING) | grant
+        containers[name] = containers.get(name, NOTHING) | allocation
     static_cpus, static_memory = (state.policy_name.lower() == "static" for state in (cpus, memory))
     return Checkpoints(static_cpus, static_memory, pods, memory.machine_state or {}, _cpus(cpus.default_cpu_set))
 
@@ -110,10 +110,21 @@ def read_pod_folders(state_dir: Path) -> frozenset[str] | None:
         return None
 
 
-def _cpu_grants(state: _CpuState) -> Iterator[tuple[str, str, Grant]]:
-    for uid, containers in (state.entries or {}).items():
-        for name, cpus in containers.items():
-            yield uid, name, Grant(cpus=_cpus(cpus))
+def _allocations(
+    cpus: _CpuState, memory: _MemoryState, devices: list[_DeviceEntry]
+) -> Iterator[tuple[str, str, Allocation]]:
+    """Each entry of the three files, with its pod's UID and its container's name."""
+    for uid, cpu_lists in (cpus.entries or {}).items():
+        for name, cpu_list in cpu_lists.items():
+            yield uid, name, Allocation(cpus=_cpus(cpu_list))
+    for uid, containers in (memory.entries or {}).items():
+        for name, entries in containers.items():
+            blocks = tuple(Block(b.type, tuple(sorted(b.numa_affinity)), b.size) for b in entries)
+            yield uid, name, Allocation(memory=blocks)
+    for entry in devices:
+        by_zone = entry.device_ids if isinstance(entry.device_ids, dict) else {"": entry.device_ids or []}
+        held = frozenset((entry.resource_name, id_) for ids in by_zone.values() for id_ in ids)
+        yield entry.pod_uid, entry.container_name, Allocation(devices=held)
 
 
 def _cpus(text: str) -> int:
@@ -123,21 +134,11 @@ def _cpus(text: str) -> int:
         raise UnreadableState(f"{CPU_STATE} is corrupt: {error}") from None
 
 
-def _memory_grants(state: _MemoryState) -> Iterator[tuple[str, str, Grant]]:
-    for uid, containers in (state.entries or {}).items():
-        for name, blocks in containers.items():
-            yield uid, name, Grant(memory=tuple(Block(b.type, tuple(sorted(b.numa_affinity)), b.size) for b in blocks))
-
-
-def _device_grants(folder: Path) -> Iterator[tuple[str, str, Grant]]:
+def _read_devices(folder: Path) -> list[_DeviceEntry]:
     path = folder / DEVICE_STATE
-    # The file appears when the first plugin registers.
-    if os.access(folder, os.X_OK) and not path.exists():
-        return
-    for entry in _decode(path, _read(path), _DeviceState).data.pod_device_entries or ():
-        by_zone = entry.device_ids if isinstance(entry.device_ids, dict) else {"": entry.device_ids or []}
-        devices = frozenset((entry.resource_name, id_) for ids in by_zone.values() for id_ in ids)
-        yield entry.pod_uid, entry.container_name, Grant(devices=devices)
+    if os.access(folder, os.X_OK) and not path.exists():  # the file appears when the first plugin registers
+        return []
+    return _decode(path, _read(path), _DeviceState).data.pod_device_entries or []
 
 
 def _unwrap(path: Path, kind: type[_Wrapped]) -> _Wrapped:

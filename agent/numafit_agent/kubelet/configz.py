@@ -2,7 +2,6 @@
 
 import contextlib
 import ssl
-from collections.abc import Iterator
 from typing import Any
 
 import aiohttp
@@ -38,7 +37,7 @@ async def fetch_configz(url: str, api: Api, options: AgentOptions) -> Settings:
         headers = {"Authorization": token} if (token := await api.authorization()) else {}
         tls = _tls(api, options)
         async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(total=SECONDS)) as session:
-            # A kubelet's self-signed certificate has only the node's name. The cluster's may have only addresses.
+            # A self-signed certificate names only the node, and one that the cluster signed may name only addresses.
             with contextlib.suppress(aiohttp.ClientConnectorCertificateError):
                 return await _get(session, url, tls, options.node_name)
             return await _get(session, url, tls, None)
@@ -61,15 +60,9 @@ def _tls(api: Api, options: AgentOptions) -> ssl.SSLContext | bool:
     if options.kubelet_insecure_tls:
         return False
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    for file in _authorities(api, options):
-        context.load_verify_locations(file)
-    return context
-
-
-def _authorities(api: Api, options: AgentOptions) -> Iterator[str]:
-    if api.credentials.ca_file:
-        yield api.credentials.ca_file
-    if options.kubelet_ca_file:
-        yield str(options.kubelet_ca_file)
+    for file in (api.credentials.ca_file, options.kubelet_ca_file):
+        if file:
+            context.load_verify_locations(file)
     if options.kubelet_state_dir and (own := options.kubelet_state_dir / "pki/kubelet.crt").is_file():
-        yield str(own)
+        context.load_verify_locations(own)
+    return context

@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 from numafit.backoff import Backoff
 from numafit.bits import MAX_ID, mask_of
 from numafit_agent.kubelet import podresources_pb2 as pb
-from numafit_agent.kubelet.allocations import Allocatable, Block, DeviceZones, Grant, ListedPod, Listing, PodKey
+from numafit_agent.kubelet.allocations import Allocatable, Allocation, Block, DeviceZones, ListedPod, Listing, PodKey
 from numafit_agent.unready import NoKubelet, Unready
 
 # The kubelet allows 100 calls a second and 10 at once, to all its clients together.
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 
 class Instance(NamedTuple):
-    """One run of the kubelet, told by its socket. The inode alone would not do: a new socket often gets the old one."""
+    """Identifies one run of the kubelet by its socket. The time is needed, as a new socket often reuses the inode."""
 
     inode: int
     started: float  # in seconds since the epoch
@@ -65,7 +65,7 @@ class PodResources:
         return Instance(status.st_ino, status.st_mtime)
 
     def kubelet_pid(self) -> int:
-        """0 unless the kubelet is in this process's pid namespace."""
+        """The result is 0 unless the kubelet is in this process's pid namespace."""
         with socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)
             try:
@@ -76,7 +76,7 @@ class PodResources:
         return pid
 
     async def wait_turn(self) -> None:
-        """Until a call is within our share of the rate limit."""
+        """Waits until another call fits within our share of the kubelet's rate limit."""
         if (delay := self._next_call - time.monotonic()) > 0:
             await asyncio.sleep(delay)
 
@@ -88,7 +88,7 @@ class PodResources:
         return Allocatable(_cpus(reply.cpu_ids), _blocks(reply.memory), _device_zones(reply.devices))
 
     async def watch(self, prompt: Callable[[], None]) -> None:
-        """Prompts when the kubelet comes or goes, and at each message of a kubelet that serves Watch."""
+        """Calls `prompt` when the kubelet starts or stops, and for each message if the kubelet serves Watch."""
         while True:
             await self._channel.channel_ready()
             prompt()
@@ -127,9 +127,8 @@ class PodResources:
                     raise Unready("kubelet", f"the reply to {method} at {self._path} cannot be decoded")
                 return answer
             except grpc.aio.AioRpcError as error:
-                # A reply that is too large has the same code, and asking again would not help.
-                limited = error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED and "rate limit" in (error.details() or "")
-                if not limited or time.monotonic() > deadline:
+                # The rate limit gives this code. So does a reply that is too large, which then fails at the deadline.
+                if error.code() is not grpc.StatusCode.RESOURCE_EXHAUSTED or time.monotonic() > deadline:
                     cause = f"the kubelet did not answer {method} at {self._path}: {error.details()}"
                     is_gone = error.code() is grpc.StatusCode.UNAVAILABLE
                     raise (NoKubelet(cause) if is_gone else Unready("kubelet", cause)) from None
@@ -139,15 +138,8 @@ class PodResources:
 def _listing(reply: pb.ListPodResourcesResponse) -> Listing:
     pods: dict[PodKey, list[ListedPod]] = {}
     for pod in reply.pod_resources:
-        containers = {
-            c.name: Grant(
-                _cpus(c.cpu_ids),
-                _blocks(c.memory),
-                frozenset((entry.resource_name, id_) for entry in c.devices for id_ in entry.device_ids),
-            )
-            for c in pod.containers
-        }
-        listed = ListedPod(containers, Grant(_cpus(pod.cpu_ids), _blocks(pod.memory)))
+        containers = {c.name: Allocation(_cpus(c.cpu_ids), _blocks(c.memory), _ids(c.devices)) for c in pod.containers}
+        listed = ListedPod(containers, Allocation(_cpus(pod.cpu_ids), _blocks(pod.memory)))
         pods.setdefault((pod.namespace, pod.name), []).append(listed)
     held = (entry for pod in reply.pod_resources for container in pod.containers for entry in container.devices)
     return Listing(pods, _device_zones(held))
@@ -159,6 +151,10 @@ def _cpus(ids: Iterable[int]) -> int:
 
 def _blocks(memory: Iterable[pb.ContainerMemory]) -> tuple[Block, ...]:
     return tuple(sorted(Block(m.memory_type, tuple(sorted(n.ID for n in m.topology.nodes)), m.size) for m in memory))
+
+
+def _ids(entries: Iterable[pb.ContainerDevices]) -> frozenset[tuple[str, str]]:
+    return frozenset((entry.resource_name, id_) for entry in entries for id_ in entry.device_ids)
 
 
 def _device_zones(entries: Iterable[pb.ContainerDevices]) -> DeviceZones:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -9,56 +10,44 @@ import psutil
 from numafit.errors import SetupError
 from numafit.kube.client import Api
 from numafit.policy import Policy
+from numafit_agent.kubelet import settings
 from numafit_agent.kubelet.configz import ConfigzUnreachable, configz_url, fetch_configz
-from numafit_agent.kubelet.settings import (
-    CPU_POLICY,
-    KEYS_BY_FLAG,
-    MEMORY_POLICY,
-    TOPOLOGY_POLICY,
-    Settings,
-    from_flags,
-    parse_flags,
-    policy_of,
-    read_files,
-)
+from numafit_agent.kubelet.settings import CPU_POLICY, KEYS_BY_FLAG, MEMORY_POLICY, TOPOLOGY_POLICY, Settings
 from numafit_agent.options import AgentOptions
 from numafit_agent.unready import Unready
 
-# A kubelet serves PodResources a moment before /configz. Until then, files that may lack its flags are not used.
+# A starting kubelet serves /configz a moment after PodResources. We wait for it, as the files may lack its flags.
 CONFIGZ_PATIENCE_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
 
 class PolicySource:
-    """Reads once for each start of the kubelet, since the kubelet does too: a later edit is not in effect."""
+    """Reads the settings once for each start of the kubelet, as the kubelet does. A later edit has no effect."""
 
     def __init__(self, options: AgentOptions, api: Api | None) -> None:
         self._options, self._api = options, api
-        self._overrides = from_flags({flag: getattr(options, flag.replace("-", "_")) for flag in KEYS_BY_FLAG})
+        self._overrides = settings.from_flags({flag: getattr(options, flag.replace("-", "_")) for flag in KEYS_BY_FLAG})
         self._settings: Settings | None = None
         self._source = ""
         self._announced: Policy | None = None
 
-    @property
-    def known(self) -> bool:
-        return self._settings is not None
-
     def forget(self) -> None:
         self._settings = None
 
-    async def learn(self, kubelet_pid: int, kubelet_age: float) -> None:
+    async def learn(self, kubelet_pid: Callable[[], int], kubelet_age: float) -> None:
         try:
-            self._settings, self._source = await self._read(kubelet_pid, kubelet_age)
+            if self._settings is None:
+                self._settings, self._source = await self._read(kubelet_pid(), kubelet_age)
         except SetupError as error:
             raise Unready("policy", f"cannot learn the kubelet's policy: {error}") from None
 
     def policy(self, static_cpus: bool, static_memory: bool) -> Policy:
-        """The arguments are what the kubelet is seen to do. Settings that deny it cannot be the ones in effect."""
+        """The arguments say what the kubelet really does. Settings that contradict them are refused."""
         seen = {CPU_POLICY: "static" if static_cpus else "none", MEMORY_POLICY: "Static" if static_memory else "None"}
-        settings = (self._settings or {}) | self._overrides
+        configured = (self._settings or {}) | self._overrides
         try:
-            policy = policy_of(seen | settings if TOPOLOGY_POLICY in self._overrides else settings)
+            policy = settings.policy_of(seen | configured if TOPOLOGY_POLICY in self._overrides else configured)
             if (policy.static_cpus, policy.static_memory) != (static_cpus, static_memory):
                 raise SetupError(
                     f"it shows {CPU_POLICY} {seen[CPU_POLICY]} and {MEMORY_POLICY} {seen[MEMORY_POLICY]}, unlike "
@@ -91,7 +80,9 @@ class PolicySource:
             raise SetupError(f"{failure}found no configuration. Pass --kubelet-config-file or --kubelet-config-uri")
         if failure:
             log.warning("%ssettings that only /configz would show are missed", failure)
-        return read_files(file, folder) | from_flags(flags or {}), " and ".join(sources) or "the overrides"
+        return settings.read_files(file, folder) | settings.from_flags(flags or {}), " and ".join(
+            sources
+        ) or "the overrides"
 
     def _paths(self, kubelet_pid: int, flags: dict[str, str] | None) -> tuple[Path | None, Path | None]:
         options, uri = self._options, self._options.kubelet_config_uri or ""
@@ -113,7 +104,7 @@ def _flags_of(pid: int) -> dict[str, str] | None:
         argv = psutil.Process(pid).cmdline() if pid else []
     except psutil.Error:
         return None
-    return parse_flags(argv[1:]) if argv and Path(argv[0]).name == "kubelet" else None
+    return settings.parse_flags(argv[1:]) if argv and Path(argv[0]).name == "kubelet" else None
 
 
 def _as_seen_by(pid: int, path: str | None) -> Path | None:

@@ -1,14 +1,14 @@
-"""Tells another exporter, which must not be fought, from somebody's edit, which is undone."""
+"""Detects another exporter that writes the same NRT. The agent undoes a single edit, but gives way to an exporter."""
 
 import math
 from collections import deque
 
-# This many overwrites in this many seconds are a rival's.
+# This many overwrites in this many seconds are taken to come from another exporter.
 WRITES, SECONDS = 4, 600
 SHORTEST_PAUSE = 5
 
 
-class Rival:
+class OtherExporter:
     def __init__(self) -> None:
         self._times: deque[float] = deque(maxlen=WRITES)
         self._last, self._pause = -math.inf, 0.0
@@ -28,5 +28,5 @@ class Rival:
         self._last, self._pause = now, min(max(pause, SHORTEST_PAUSE), SECONDS)
 
     def is_present(self, now: float) -> bool:
-        """It counts as gone once it has missed a few of its turns."""
+        """The exporter counts as gone once a few of its regular writes have failed to come."""
         return now < self._last + self._pause

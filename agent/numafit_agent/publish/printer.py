@@ -18,14 +18,12 @@ class Printer:
         if self._output == "json":
             print(msgspec.json.format(encoded).decode(), flush=True)
         else:
-            document = msgspec.json.decode(encoded)
+            document, follows_another = msgspec.json.decode(encoded), bool(self._last)
             print(
-                yaml.safe_dump(document, sort_keys=False, explicit_start=bool(self._last), width=120),
-                end="",
-                flush=True,
+                yaml.safe_dump(document, sort_keys=False, explicit_start=follows_another, width=120), end="", flush=True
             )
         self._last = nrt
         return True
 
     async def mark_stale(self, cause: str, node_uid: str) -> None:
-        """The log has the cause, and nobody relies on what was printed."""
+        """Does nothing: the log has the cause, and no scheduler reads what was printed."""

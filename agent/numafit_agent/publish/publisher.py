@@ -1,4 +1,4 @@
-"""Keeps the cluster's NRT equal to the last report, with as few writes as can be."""
+"""Keeps the cluster's NRT equal to the last report, with as few writes as possible."""
 
 import logging
 import time
@@ -15,11 +15,11 @@ from numafit.kube.objects import Metadata, OwnerReference
 from numafit.kube.watch import Watch, pages
 from numafit.nrt.encode import as_attributes
 from numafit.nrt.wire import FINGERPRINT_ANNOTATION, NRT_PATH, TOUCHED_ANNOTATION, Name, OwnedMetadata, OwnedNrt
-from numafit_agent.publish.other_exporter import Rival
+from numafit_agent.publish.other_exporter import OtherExporter
 from numafit_agent.unready import Unready
 
 WRITE_SECONDS = 5
-REMEMBERED_WRITES = 256  # different ones that time out in a row, which takes over 20 minutes
+REMEMBERED_WRITES = 256  # this many different writes would take over 20 minutes to time out in a row
 _RTE_ANNOTATIONS = (FINGERPRINT_ANNOTATION, "k8stopoawareschedwg/")
 
 log = logging.getLogger(__name__)
@@ -32,9 +32,9 @@ class Publisher:
         self._node_uid = ""
         self._live: OwnedNrt | None = None  # in the cluster, as far as we know
         self._wanted: OwnedNrt | None = None
-        # The hashes of what our last answered write held, and each write since. One that timed out may still land.
+        # Hashes of our last successful write and of each write since, as one that timed out may still take effect.
         self._sent: deque[int] = deque(maxlen=REMEMBERED_WRITES)
-        self._rival = Rival()
+        self._other_exporter = OtherExporter()
         self._has_given_way = False
         self.watch = Watch(
             api,
@@ -49,32 +49,29 @@ class Publisher:
         )
 
     async def publish(self, nrt: OwnedNrt, node_uid: str) -> bool:
-        """Returns whether it took a write."""
-        if self._rival.is_present(time.monotonic()):
+        """Returns whether a write was needed."""
+        if self._other_exporter.is_present(time.monotonic()):
             raise Unready("rival", f"another exporter keeps writing the NRT {self._node}: remove RTE or NFD's updater")
         self._wanted, self._has_given_way = nrt, False
         return await self._reconcile(node_uid)
 
     async def mark_stale(self, cause: str, node_uid: str) -> None:
-        """Keeps the zones, and the first cause. An NRT that is wholly another exporter's is left alone."""
+        """Adds the stale attribute, unless it is there already. An NRT without our attributes is left alone."""
         if self._has_given_way:
             return
-        # A rival that patches only the zones leaves our attributes, which must not go on passing for current.
-        is_contested = self._rival.is_present(time.monotonic())
+        # Another exporter may patch only the zones and leave our attributes, which must then be marked as stale.
+        is_contested = self._other_exporter.is_present(time.monotonic())
         last = self._live if is_contested else self._wanted or self._live
         attributes = {attribute.name: attribute.value for attribute in last.attributes} if last else {}
         if last and Name.VERSION in attributes:
-            # The cause that an earlier agent left no longer holds.
+            # Our own first cause is kept. One that an earlier run of the agent left is replaced.
             first = attributes.get(Name.STALE) if self._wanted else None
             self._wanted = replace(last, attributes=as_attributes(attributes | {Name.STALE: first or cause[:300]}))
             await self._reconcile(node_uid)
         self._has_given_way = is_contested
 
     async def touch(self) -> bool:
-        """Changes an annotation alone, so that watchers get an update. Returns whether that worked.
-
-        A failure is no fault, since the report in the cluster is still true.
-        """
+        """Changes only an annotation, so that watchers get an update. If that fails, the report is still true."""
         try:
             return await self._reconcile(self._node_uid, touch=True)
         except Unready as problem:
@@ -103,7 +100,7 @@ class Publisher:
         return bool(live and wanted and _content(live) == _content(wanted) and live.metadata == self._metadata())
 
     def _metadata(self) -> OwnedMetadata:
-        """What the NRT has, with the Node as its owner and without RTE's annotations."""
+        """The NRT's metadata, with the Node as its owner and without RTE's annotations."""
         kept = self._live.metadata if self._live else OwnedMetadata(self._node)
         return replace(
             kept,
@@ -132,9 +129,8 @@ class Publisher:
         return True
 
     async def _refetch(self) -> None:
-        found = [
-            raw async for items, _ in pages(self._api, NRT_PATH, {"fieldSelector": self._selector}) for raw in items
-        ]
+        query = {"fieldSelector": self._selector}
+        found = [raw async for items, _ in pages(self._api, NRT_PATH, query) for raw in items]
         self._live = _decode(found[0]) if found else None
 
     def _put(self, nrt: OwnedNrt) -> None:
@@ -145,7 +141,7 @@ class Publisher:
         is_ours = hash(content) in self._sent
         only_metadata_changed = before is not None and _content(before) == content
         if self._wanted and not is_ours and not only_metadata_changed:
-            self._rival.overwrote(time.monotonic())
+            self._other_exporter.overwrote(time.monotonic())
             log.warning("someone else changed the NRT %s", self._node)
         # A write of our own needs correcting too, if it lands after the report has changed again.
         if not self._is_current():
@@ -174,7 +170,7 @@ class _Envelope(msgspec.Struct):
 
 
 def _decode(raw: msgspec.Raw) -> OwnedNrt:
-    """Of a malformed NRT only the metadata is kept, which is enough to replace it."""
+    """Keeps only the metadata of a malformed NRT, which is enough to replace it."""
     try:
         return msgspec.json.decode(raw, type=OwnedNrt)
     except msgspec.ValidationError:

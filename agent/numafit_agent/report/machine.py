@@ -1,14 +1,12 @@
-"""What the machine has to give: hardware, the kubelet's pools and its devices, joined into a Machine."""
+"""Describes the machine: its hardware, and the CPUs, memory and devices that the kubelet can allocate."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from numafit.bits import mask_of, union
 from numafit.resources import MEMORY, hugepages
 from numafit.zones import CpuLayout, DevicePool, Machine, MemoryPool
 from numafit_agent.hardware.pci import PciDevice
-from numafit_agent.hardware.sysfs import Hardware
-from numafit_agent.kubelet.allocations import Allocatable, DeviceZones, Listing
 from numafit_agent.scan.snapshot import Snapshot
 
 
@@ -28,43 +26,11 @@ def positions(ids: tuple[int, ...], zone_ids: Iterable[int]) -> int:
     return mask_of(ids.index(id_) for id_ in zone_ids if id_ in ids)
 
 
-def remember_devices(before: DeviceZones, allocatable: Allocatable, listing: Listing) -> DeviceZones:
-    """An unhealthy device vanishes from the kubelet's answer, but still counts in its hints.
-
-    Each resource's devices are in the order in which they were last healthy.
-    """
-    seen = {}
-    for resource in {*before, *allocatable.devices, *listing.devices}:
-        earlier, healthy = before.get(resource, {}), allocatable.devices.get(resource, {})
-        held = {id_: zones for id_, zones in listing.devices.get(resource, {}).items() if id_ not in earlier}
-        seen[resource] = {id_: zones for id_, zones in (earlier | held).items() if id_ not in healthy} | healthy
-    return seen
-
-
-def installed_devices(seen: DeviceZones, allocatable: Allocatable, capacity: Mapping[str, int]) -> DeviceZones:
-    """`capacity` is the Node's, which includes unhealthy devices, and so tells how many of the missing were removed."""
-    installed = {}
-    for resource, devices in seen.items():
-        count = max(capacity.get(resource) or len(devices), len(allocatable.devices.get(resource, ())))
-        installed[resource] = dict(list(devices.items())[-count:])
-    return installed
-
-
-def misplaced_devices(hardware: Hardware, devices: DeviceZones) -> set[str]:
-    real = {-1, *(zone.id for zone in hardware.zones)}
-    return {
-        f"{resource} {id_} claims to be in zone {min(zones - real)}, which does not exist"
-        for resource, pool in devices.items()
-        for id_, zones in pool.items()
-        if not zones <= real
-    }
-
-
-def describe_pci(hardware: Hardware, devices: Iterable[PciDevice]) -> dict[int, str]:
+def describe_pci(snapshot: Snapshot) -> dict[int, str]:
     """For each zone id, its devices by kind and model. Virtual functions are only counted: there can be hundreds."""
-    only_zone = hardware.zones[0].id if len(hardware.zones) == 1 else None
+    only_zone = snapshot.hardware.zones[0].id if len(snapshot.hardware.zones) == 1 else None
     models: dict[int, dict[str, list[PciDevice]]] = {}
-    for device in devices:
+    for device in snapshot.pci:
         if (zone := only_zone if device.zone is None else device.zone) is not None:
             model = f"{device.kind}{'-vf' if device.virtual else ''} {device.vendor}:{device.device}"
             models.setdefault(zone, {}).setdefault(model, []).append(device)
@@ -99,12 +65,8 @@ def _devices(snapshot: Snapshot, ids: tuple[int, ...]) -> tuple[DevicePool, ...]
     pools = []
     for resource, devices in sorted(snapshot.devices.items()):
         if any(devices.values()):
-            capacity = Counter(positions(ids, zones) for zones in devices.values())
-            healthy = Counter(
-                positions(ids, zones) for zones in snapshot.allocatable.devices.get(resource, {}).values()
-            )
-            classes = tuple(sorted(capacity))
-            pools.append(
-                DevicePool(resource, classes, tuple(capacity[c] for c in classes), tuple(healthy[c] for c in classes))
-            )
+            healthy = snapshot.allocatable.devices.get(resource, {})
+            total, usable = (Counter(positions(ids, zones) for zones in each.values()) for each in (devices, healthy))
+            masks = tuple(sorted(total))
+            pools.append(DevicePool(resource, masks, tuple(total[m] for m in masks), tuple(usable[m] for m in masks)))
     return tuple(pools)

@@ -1,7 +1,7 @@
-"""Free memory by the kubelet's own table. Only that has the split of blocks over zones, which depends on all before.
+"""Takes free memory from the memory manager's own table, the only record of how a block is split over its zones.
 
-The table may have more in use than the pods hold, for good. A release credits the lowest zones first, so a wide block
-can be credited with a one-zone block's bytes, and leave its own in another zone.
+The table may show more in use than the pods hold, and stay so. The kubelet returns released memory to the lowest zones
+first, so releasing a block of several zones can free another block's bytes and leave its own charged to another zone.
 """
 
 from collections import Counter
@@ -17,7 +17,7 @@ from numafit_agent.report.machine import positions
 def with_recorded_memory(
     state: NodeState, checkpoints: Checkpoints, held: Sequence[Share], departed: Sequence[Share], agrees_with_list: bool
 ) -> tuple[NodeState, Holding, str]:
-    """The state with the table's free memory, what releasing `departed` may lose, and why it is inexact, if it is."""
+    """Returns the corrected state, the memory that releasing `departed` may lose, and why it is inexact, if it is."""
     is_split_unknown = any(share.zones.bit_count() > 1 for share in held)
     # The table lacks a zone that was plugged in after the kubelet started, and is then of no use.
     if set(checkpoints.memory) == set(state.machine.zone_ids):
@@ -31,7 +31,7 @@ def with_recorded_memory(
 
 
 class _MemoryTable:
-    """As it will be once the departed blocks are released. The kubelet does that in random order, which can matter."""
+    """The table as it will be once deleted pods' blocks are released. The kubelet releases them in random order."""
 
     def __init__(self, machine: Machine, checkpoints: Checkpoints, departed: Sequence[Share]) -> None:
         self._machine, self.is_mid_change = machine, checkpoints.memory_is_mid_change
@@ -49,7 +49,7 @@ class _MemoryTable:
         return all(amount == 0 or (amount > 0 and not self.is_mid_change) for amount in unheld.values())
 
     def exactly(self, state: NodeState) -> tuple[NodeState, Holding]:
-        """With what the worse order of releases would lose, which is charged too."""
+        """Also returns the memory that the worst order of releases would lose. It is charged to the state."""
         cells = (positions(self._machine.zone_ids, zone.cells) for zone in self._zones)
         groups = tuple(group if blocks else 0 for group, blocks in zip(cells, state.blocks, strict=True))
         at_risk = Holding(
@@ -63,7 +63,7 @@ class _MemoryTable:
         return replace(state, free_memory=self._most, groups=groups).charge(at_risk), at_risk
 
     def as_bound(self, state: NodeState) -> NodeState:
-        """For when the table and the pods disagree, and either may be right."""
+        """Takes the lower of two amounts, for when the table and the pods disagree and either may be right."""
         pools = zip(state.free_memory, self._least, strict=True)
         return replace(state, free_memory=tuple(tuple(map(min, ours, theirs)) for ours, theirs in pools))
 

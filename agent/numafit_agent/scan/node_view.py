@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 
 from msgspec import Struct
 
@@ -16,7 +17,7 @@ from numafit_agent.triggers.queue import Trigger
 
 
 class KnownPod(Struct, frozen=True):
-    uid: str  # the kubelet's
+    uid: str  # as the kubelet knows it, which for a static pod is not that of its mirror pod
     demand: Demand
     admitted: bool = False
     running: bool = False
@@ -33,27 +34,12 @@ class NodeView:
         self.uid = ""
         self.device_capacity: dict[str, int] = {}
         self._allocatable: object = None
+        pods, node = f"spec.nodeName={name}", f"metadata.name={name}"
+        on_pods, on_node = partial(prompt, Trigger.POD), partial(prompt, Trigger.NODE)
+        watch = partial(Watch, api, from_cache=True)
         self.watches = (
-            Watch(
-                api,
-                PODS_PATH,
-                Pod,
-                self._put_pod,
-                self._drop_pod,
-                on_status=lambda: prompt(Trigger.POD),
-                field_selector=f"spec.nodeName={name}",
-                from_cache=True,
-            ),
-            Watch(
-                api,
-                NODES_PATH,
-                Node,
-                self._put_node,
-                self._drop_node,
-                on_status=lambda: prompt(Trigger.NODE),
-                field_selector=f"metadata.name={name}",
-                from_cache=True,
-            ),
+            watch(PODS_PATH, Pod, self._put_pod, self._drop_pod, field_selector=pods, on_status=on_pods),
+            watch(NODES_PATH, Node, self._put_node, self._drop_node, field_selector=node, on_status=on_node),
         )
 
     @property
@@ -78,7 +64,7 @@ class NodeView:
     def _put_node(self, node: Node) -> None:
         capacity = {r: parse_whole(count) for r, count in node.status.capacity.items() if is_extended(r)}
         now = (node.metadata.uid, capacity, node.status.allocatable)
-        # A device plugin that crashes leaves no other trace.
+        # A change of the Node's status is the only sign that a device plugin has crashed.
         if now != (self.uid, self.device_capacity, self._allocatable):
             self.uid, self.device_capacity, self._allocatable = now
             self._prompt(Trigger.NODE)

@@ -1,4 +1,4 @@
-"""Takes snapshots of a kubelet, and refuses to while its answers are successful but wrong."""
+"""Takes snapshots of the node. It raises Unready while the kubelet is starting, since its answers are then wrong."""
 
 import logging
 import time
@@ -11,21 +11,21 @@ from numafit_agent.kubelet.checkpoints import Checkpoints, UnreadableState, read
 from numafit_agent.kubelet.podresources import Instance, PodResources
 from numafit_agent.kubelet.policy_source import PolicySource
 from numafit_agent.options import AgentOptions
-from numafit_agent.report.machine import installed_devices, misplaced_devices, remember_devices
+from numafit_agent.scan.devices import installed_devices, misplaced_devices, remember_devices
 from numafit_agent.scan.node_view import NodeView
 from numafit_agent.scan.snapshot import Snapshot
 from numafit_agent.triggers.queue import Trigger
 from numafit_agent.unready import Unready
 
 RESCAN_SECONDS = 60  # resizing a hugepage pool raises no uevent
-# By then a kubelet that lists any pod of the API server's has listed all that it ever will.
+# After this long, a kubelet that lists one of the API server's pods has listed all the pods that it is going to.
 STARTING_SECONDS = 10
 _MAY_CHANGE_POOLS = {Trigger.DEVICES, Trigger.KUBELET, Trigger.NODE, Trigger.HARDWARE, Trigger.POLL}
 
 log = logging.getLogger(__name__)
 
 
-class Observer:
+class Scanner:
     def __init__(
         self, options: AgentOptions, kubelet: PodResources, policies: PolicySource, view: NodeView | None
     ) -> None:
@@ -48,7 +48,7 @@ class Observer:
         hardware, view, state_dir = self.hardware(), self._view, self._options.kubelet_state_dir
         if view and view.problem:
             raise Unready("api", view.problem)
-        instance = await self._meet_kubelet()
+        instance = await self._identify_kubelet()
 
         known = dict(view.pods) if view else None
         pod_folders = read_pod_folders(state_dir) if state_dir else None
@@ -76,6 +76,7 @@ class Observer:
             checkpoints,
             no_checkpoints,
             instance.started,
+            self.pci,
         )
         self._check_started(snapshot)
         self._warn_once(misplaced_devices(hardware, devices) | ({no_checkpoints} if state_dir else set()))
@@ -90,14 +91,13 @@ class Observer:
             self.pci, self._scanned_at = scan_pci(self._options.sysfs), time.monotonic()
         return self._hardware
 
-    async def _meet_kubelet(self) -> Instance:
+    async def _identify_kubelet(self) -> Instance:
         instance = self._kubelet.instance()
         if instance != self._instance:
             self._instance, self._first_seen, self._has_started = instance, time.monotonic(), False
             self._allocatable = None
             self._policies.forget()
-        if not self._policies.known:
-            await self._policies.learn(self._kubelet.kubelet_pid(), kubelet_age=time.time() - instance.started)
+        await self._policies.learn(self._kubelet.kubelet_pid, kubelet_age=time.time() - instance.started)
         return instance
 
     def _read_checkpoints(self) -> tuple[Checkpoints | None, str]:
@@ -110,7 +110,7 @@ class Observer:
             return None, str(error)
 
     def _check_started(self, snapshot: Snapshot) -> None:
-        """A starting kubelet lists nothing, and then its pods one by one. Later, a pod that it drops is released."""
+        """A starting kubelet lists its pods one by one. Once it has started, a pod that is missing was released."""
         running = {
             key: pod for key, pod in (snapshot.known or {}).items() if snapshot.is_admitted(pod) and not pod.finished
         }

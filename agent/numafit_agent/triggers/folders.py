@@ -53,7 +53,7 @@ async def _follow(inotify: Inotify, folders: dict[Path, Trigger], prompt: Callab
 
 
 def _add_watches(inotify: Inotify, folders: set[Path]) -> set[Path]:
-    """Returns those that are not there yet, or not open to us."""
+    """Returns the folders that do not exist yet, or that we may not read."""
     missing = set()
     for folder in folders:
         try:
@@ -68,5 +68,5 @@ def _matters(event: Event, trigger: Trigger) -> bool:
     if trigger is Trigger.STATE_FILE:
         return name in (CPU_STATE, MEMORY_STATE)
     if trigger is Trigger.ADMITTED:
-        return Mask.DELETE not in event.mask  # the folder goes seconds after the pod's release
+        return Mask.DELETE not in event.mask  # a pod's folder is removed only seconds after its resources are released
     return not name.startswith(".")  # the kubelet's temporary files

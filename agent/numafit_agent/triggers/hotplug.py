@@ -1,4 +1,4 @@
-"""Says "look again" when the kernel announces a change of CPUs, memory, zones or PCI devices."""
+"""Triggers a scan when the kernel announces a change of CPUs, memory, zones or PCI devices."""
 
 import asyncio
 import errno
@@ -17,31 +17,22 @@ _EVENTS_PER_TURN = 64  # a storm, such as hundreds of new VFs, must not hold up 
 
 async def watch_hotplug(on_change: Callable[[], None]) -> None:
     """Call `on_change` after each batch of uevents, until cancelled. Warn and return if they are unavailable."""
-    loop = asyncio.get_running_loop()
-    readable = asyncio.Event()
     try:
-        monitor = _open_monitor()
+        await _follow(_open_monitor(), on_change)
     except (ImportError, OSError) as error:  # pyudev raises ImportError when libudev is missing
-        _warn(error)
-        return
+        log.warning("cannot watch for hotplug (%s); hardware changes will show at the next periodic scan", error)
+
+
+async def _follow(monitor: pyudev.Monitor, on_change: Callable[[], None]) -> None:
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(monitor.fileno(), readable.set)
     try:
-        while True:
-            await readable.wait()
+        while await readable.wait():
             readable.clear()
-            try:
-                changed = _drain(monitor)
-            except OSError as error:
-                _warn(error)
-                return
-            if changed:
+            if _drain(monitor):
                 on_change()
     finally:
         loop.remove_reader(monitor.fileno())
-
-
-def _warn(error: Exception) -> None:
-    log.warning("cannot watch for hotplug (%s); hardware changes will show at the next periodic scan", error)
 
 
 def _open_monitor() -> pyudev.Monitor:
@@ -54,7 +45,7 @@ def _open_monitor() -> pyudev.Monitor:
 
 
 def _drain(monitor: pyudev.Monitor) -> bool:
-    """Take the waiting events, and tell whether there were any. Lost ones count."""
+    """Take the waiting events, and tell whether there were any. Events that were lost count too."""
     changed = False
     for _ in range(_EVENTS_PER_TURN):
         try:

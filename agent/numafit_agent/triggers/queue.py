@@ -1,4 +1,4 @@
-"""Coalesces the many reasons to look at the kubelet again into few looks."""
+"""Collects triggers, the reasons to scan the node again, so that one scan serves many of them."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,13 +9,13 @@ from msgspec import Struct
 
 @unique
 class Trigger(Enum):
-    """Each has a label, and the seconds that a look may be put off for it in the hope of a better moment."""
+    """Each has a description, and the seconds for which the scan may wait so that the kubelet can finish its work."""
 
     ADMITTED = "a pod got its folder", 0.0
     POD = "a pod finished", 0.0
     POD_DELETED = "a pod was deleted", 0.004  # the kubelet hears of it when we do, and needs a moment
-    POD_PROGRESS = "a pod was bound or started", 0.1  # its folder usually tells first
-    STATE_FILE = "a state file changed", 0.1  # usually in mid-admission
+    POD_PROGRESS = "a pod was bound or started", 0.1  # ADMITTED usually comes first
+    STATE_FILE = "a state file changed", 0.1  # this usually happens in the middle of an admission
     DEVICES = "the device plugins' folder changed", 0.1
     KUBELET = "the kubelet came, went or called", 0.0
     NODE = "the Node changed", 0.0
@@ -23,16 +23,16 @@ class Trigger(Enum):
     NRT = "the NRT was changed by someone else", 0.0
     POLL = "the poll", 0.0
     TOUCH = "a touch of the NRT is due", 0.0
-    RETRY = "the last look was not final", 0.0
+    RETRY = "the last scan failed or found a mismatch", 0.0
 
     @property
-    def patience(self) -> float:
+    def delay(self) -> float:
         return self.value[1]
 
 
 class Batch(Struct, frozen=True):
     triggers: frozenset[Trigger]
-    since: float  # when the first came
+    since: float  # when the first of them came
 
 
 class Triggers:
@@ -50,7 +50,7 @@ class Triggers:
         if not self._pending - {Trigger.RETRY}:
             self._since = now
         self._pending.add(trigger)
-        deadline = now + (trigger.patience if after is None else after)
+        deadline = now + (trigger.delay if after is None else after)
         if self._timer is None or deadline < self._timer.when():
             if self._timer:
                 self._timer.cancel()
@@ -60,7 +60,7 @@ class Triggers:
         await self._due.wait()
 
     def take(self) -> Batch:
-        """Everything that has come so far: one look answers it all."""
+        """Removes and returns all the pending triggers. One scan serves them all."""
         only_retry = self._pending == {Trigger.RETRY}
         batch = Batch(frozenset(self._pending), self._loop.time() if only_retry else self._since)
         if self._timer:

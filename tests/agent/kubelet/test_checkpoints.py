@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from numafit_agent.kubelet.allocations import Block, Grant
+from numafit_agent.kubelet.allocations import Allocation, Block
 from numafit_agent.kubelet.checkpoints import CPU_STATE, DEVICE_STATE, MEMORY_STATE, UnreadableState, read_checkpoints
 
 CPUS = {"policyName": "static", "defaultCpuSet": "0-3", "entries": {"A": {"app": "4-5"}}, "checksum": 1}
 MEMORY = {"policyName": "Static", "entries": {"A": {"app": [{"numaAffinity": [1, 0], "type": "memory", "size": 9}]}}}
-HELD = Grant(0b110000, (Block("memory", (0, 1), 9),))
+HELD = Allocation(0b110000, (Block("memory", (0, 1), 9),))
 
 
 def devices(ids):

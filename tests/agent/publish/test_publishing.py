@@ -141,7 +141,7 @@ def test_nothing_of_rte_or_nfd_is_left_after_a_takeover(rig):
 
 
 def test_a_rival_is_not_fought_and_the_agent_returns_when_it_has_gone(rig):
-    """Like RTE, this rival patches only the zones, and so leaves attributes that the agent no longer keeps true."""
+    """Like RTE, this exporter patches only the zones, and so leaves attributes that the agent no longer keeps true."""
 
     def overwrite():
         rig.api.request("PATCH", rig.path, {"zones": FOREIGN_ZONES}, MERGE_PATCH)

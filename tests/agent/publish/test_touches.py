@@ -7,8 +7,9 @@ import pytest
 from numafit.options import parse_options
 from numafit_agent.options import AgentOptions
 from numafit_agent.publish.touches import Touches
-from numafit_agent.report.build import build_report, cache_inputs_of
-from numafit_agent.report.counted_pods import Census, take_census
+from numafit_agent.report.build import build_report
+from numafit_agent.report.counted_pods import count_pods
+from numafit_agent.report.fingerprint import cache_inputs_of
 from testbed import container
 from tests.agent.snapshots import known, snapshot
 
@@ -26,7 +27,7 @@ class Timeline:
 
     def report(self, now, written=True, **pods):
         shown = snapshot({}, pods)
-        report = build_report(shown, take_census(shown, Census()))
+        report = build_report(shown, count_pods(shown, [])[0])
         self.touches.published(cache_inputs_of(shown, report, ()), written, now)
         return self
 

@@ -1,4 +1,4 @@
-"""After random churn on a real kubelet, the NRT says exactly what probe pods are granted."""
+"""After random churn on a real kubelet, the NRT says exactly what probe pods are allocated."""
 
 import json
 import os
@@ -79,21 +79,21 @@ def probe(rig, resource, amounts):
     name = unique("probe")
     rig.send(name, *(container(f"part-{n}", **asks[resource](amount)) for n, amount in enumerate(amounts)))
     verdict = rig.api.wait_verdict(name)
-    grants = [c for p in rig.node.list_pods() if p.name == name and verdict == "Admitted" for c in p.containers]
+    allocations = [c for p in rig.node.list_pods() if p.name == name and verdict == "Admitted" for c in p.containers]
     rig.api.delete_pod(name, grace=0)
-    return verdict, grants
+    return verdict, allocations
 
 
 def check_by_probes(rig, resource, parts):
-    """The kubelet grants all these parts at once, and not a unit more in any. Returns the grants."""
+    """The kubelet allocates all these parts at once, and not a unit more in any. Returns the allocations."""
     parts = sorted(parts, reverse=True)
     for index, part in enumerate(parts):
         verdict, _ = probe(rig, resource, [*filter(None, parts[:index]), part + 1])
         assert verdict in ("TopologyAffinityError", "UnexpectedAdmissionError"), f"more {resource} than {parts}"
-    verdict, grants = probe(rig, resource, filter(None, parts)) if any(parts) else ("Admitted", [])
-    # The node's totals, which fractional and init containers use up, are checked after the zones have been granted.
+    verdict, allocations = probe(rig, resource, filter(None, parts)) if any(parts) else ("Admitted", [])
+    # The node's totals, which fractional and init containers use up, are checked after the zones have been allocated.
     assert verdict in ("Admitted", "OutOfcpu", "OutOfmemory"), f"less {resource} than {parts}"
-    return grants
+    return allocations
 
 
 def check_by_tables(rig, state):
@@ -114,9 +114,9 @@ def check(rig, aligned):
     for resource in ("memory", GPU, "cpu"):
         amounts = available(nrt, resource)
         by_zone = aligned or (resource == "memory" and any(group.bit_count() == 1 for group in state.groups))
-        grants = check_by_probes(rig, resource, amounts if by_zone else [sum(amounts)])
-    if grants:
-        assert mask_of(cpu for grant in grants for cpu in grant.cpu_ids) == state.free_cpus
+        allocations = check_by_probes(rig, resource, amounts if by_zone else [sum(amounts)])
+    if allocations:
+        assert mask_of(cpu for allocation in allocations for cpu in allocation.cpu_ids) == state.free_cpus
 
 
 @pytest.mark.parametrize("seed", SEEDS)

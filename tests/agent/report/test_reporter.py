@@ -1,7 +1,5 @@
 """What is reported, and what is held back, while List, the state files and the pod watch disagree."""
 
-import asyncio
-
 import msgspec
 import pytest
 from msgspec.structs import replace
@@ -12,27 +10,22 @@ from numafit_agent.options import AgentOptions
 from numafit_agent.report.build import DEPARTED
 from numafit_agent.report.reporter import Reporter
 from testbed import container
-from tests.agent.snapshots import GIB, grant, known, snapshot
+from tests.agent.snapshots import GIB, allocation, known, snapshot
 
-ONE = {"app": grant("4", 1)}
-TWO = {"app": grant("5-6", 2)}
+ONE = {"app": allocation("4", 1)}
+TWO = {"app": allocation("5-6", 2)}
 
 
 class Scene:
     """Shows a reporter one snapshot after another."""
 
-    pci = ()
-
     def __init__(self):
         self.now = 100.0
-        self._reporter = Reporter(AgentOptions(hostname="n1"), self, frozenset(), clock=lambda: self.now)
-
-    async def snapshot(self, triggers):
-        return self._shown
+        self._reporter = Reporter(AgentOptions(hostname="n1"), frozenset())
 
     def look(self, shown, after=0.0):
-        self._shown, self.now = shown, self.now + after
-        return asyncio.run(self._reporter.look(set()))
+        self.now += after
+        return self._reporter.draft(shown, self.now)
 
 
 @pytest.fixture
@@ -71,9 +64,9 @@ def test_a_slow_admission_does_not_keep_back_the_news_of_other_pods(scene):
 
 def test_without_folders_a_pod_is_whole_when_each_container_has_its_share(scene):
     api = {"a": known("A", *(container(name, cpu=1, memory="1Gi") for name in "xy"))}
-    half = snapshot({"a": [{"x": grant("4", 1), "y": grant("5")}]}, api, folders=None)
+    half = snapshot({"a": [{"x": allocation("4", 1), "y": allocation("5")}]}, api, folders=None)
     assert scene.look(half).report.pods == {}
-    whole = snapshot({"a": [{"x": grant("4", 1), "y": grant("5", 1)}]}, api, folders=None)
+    whole = snapshot({"a": [{"x": allocation("4", 1), "y": allocation("5", 1)}]}, api, folders=None)
     assert list(scene.look(whole).report.pods) == ["A"]
 
 
@@ -87,7 +80,7 @@ def test_a_deleted_pod_counts_until_the_kubelet_drops_it(scene):
 
 
 def test_a7_ids_that_two_listed_pods_share_are_charged_once(scene):
-    held = {"app": grant("4-6", 6)}
+    held = {"app": allocation("4-6", 6)}
     api = {"done": known("D", finished=True), "live": known("L", admitted=True)}
     assert free(scene.look(snapshot({"done": [held], "live": [held]}, api))) == (1, (8, 2))
 
@@ -104,7 +97,7 @@ def test_a_successor_is_not_mistaken_for_the_finished_pod_whose_name_it_took(sce
 
 
 def test_a_finished_pod_is_not_mistaken_for_a_gone_pod_that_held_the_same(scene):
-    alike = {"app": grant(gib=1)}
+    alike = {"app": allocation(gib=1)}
     look = scene.look(snapshot({"job": [alike]}, {"job": known("J", finished=True)}, {"GONE": alike, "J": alike}))
     assert (look.held_back, free(look)) == (False, (4, (8, 8)))
 
@@ -117,12 +110,12 @@ def test_state_files_that_go_on_contradicting_list_make_the_report_inexact(scene
     assert "default/a" in look.report.inexact
 
 
-WIDE = {"app": grant("4", 10, zones=(0, 1))}
+WIDE = {"app": allocation("4", 10, zones=(0, 1))}
 WIDE_POD = {"listed": {"wide": [WIDE]}, "api": {"wide": known("W", admitted=True)}}
 
 
 def test_a_gone_pods_block_is_released_from_the_table_as_the_kubelet_will(scene):
-    recorded = {"W": WIDE, "GONE": {"app": grant(gib=3, zones=(0, 1))}}
+    recorded = {"W": WIDE, "GONE": {"app": allocation(gib=3, zones=(0, 1))}}
     assert free(scene.look(snapshot(**WIDE_POD, recorded=recorded, table=(0, 3), blocks=(2, 2))))[1] == (3, 3)
 
 
@@ -152,7 +145,7 @@ def test_lost_memory_stays_used_when_the_state_files_disagree_with_list(scene):
 
 
 def test_what_the_order_of_releases_may_lose_is_maybe_held(scene):
-    recorded = {"WIDE": {"app": grant(gib=2, zones=(0, 1))}, "NARROW": {"app": grant(gib=3, zones=(0,))}}
+    recorded = {"WIDE": {"app": allocation(gib=2, zones=(0, 1))}, "NARROW": {"app": allocation(gib=3, zones=(0,))}}
     look = scene.look(snapshot({}, recorded=recorded, table=(5, 6), blocks=(2, 1)))
     assert (look.held_back, look.report.inexact, free(look)[1]) == (False, "", (8, 6))
     assert look.report.maybe_held == {DEPARTED: Holding(memory=(Share("memory", 0b10, 2 * GIB),))}
@@ -161,7 +154,7 @@ def test_what_the_order_of_releases_may_lose_is_maybe_held(scene):
 
 def test_a_cpu_that_an_arriving_pod_was_given_too_is_not_free(scene):
     api = {"a": known("A", admitted=True), "b": known("B")}
-    arriving = snapshot({"a": [ONE]}, api, {"A": ONE, "B": {"app": grant("4-5")}})
+    arriving = snapshot({"a": [ONE]}, api, {"A": ONE, "B": {"app": allocation("4-5")}})
     uneven = replace(arriving.hardware, cores=(0b1, 0b10, 0b1100, 0b110000, 0b11000000))
     assert free(scene.look(replace(arriving, hardware=uneven)))[0] == 3
 

@@ -5,7 +5,7 @@ import asyncio
 from numafit_agent.kubelet.podresources import PodResources
 from numafit_agent.kubelet.policy_source import PolicySource
 from numafit_agent.options import AgentOptions
-from numafit_agent.scan.scanner import Observer
+from numafit_agent.scan.scanner import Scanner
 from numafit_agent.triggers.folders import watch_folders
 from numafit_agent.triggers.queue import Trigger, Triggers
 from tests.agent.sysfs_trees import write
@@ -53,9 +53,9 @@ def test_hardware_is_cached_until_hotplug(new_stand_in):
 
     async def scenario():
         async with PodResources(options.socket_path, lambda method: None) as kubelet:
-            observer = Observer(options, kubelet, PolicySource(options, None), None)
-            await observer.snapshot({Trigger.POLL})
+            scanner = Scanner(options, kubelet, PolicySource(options, None), None)
+            await scanner.snapshot({Trigger.POLL})
             write(node.sysfs_root, {"devices/system/cpu/online": "0-6"})
-            return [(await observer.snapshot({t})).hardware.zones[1].cpus for t in (Trigger.ADMITTED, Trigger.HARDWARE)]
+            return [(await scanner.snapshot({t})).hardware.zones[1].cpus for t in (Trigger.ADMITTED, Trigger.HARDWARE)]
 
     assert asyncio.run(scenario()) == [0xF0, 0x70]
