@@ -119,7 +119,7 @@ class Cluster:
         if len(bytes(folder)) > MAX_FOLDER_LENGTH:
             folder = self._processes.short_alias(folder)
         node = self.nodes[name] = Node(
-            self,
+            self._control_plane,
             name,
             folder,
             shape,
@@ -208,9 +208,8 @@ class Cluster:
     def install_crds(self) -> None:
         """Apply manifests/crds, and wait until every version is served and in discovery."""
         for applied in self.kubectl("apply", "-f", CRDS, "-o", "name").split():
-            spec = self.api.get(f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{applied.partition('/')[2]}")[
-                "spec"
-            ]
+            name = applied.partition("/")[2]
+            spec = self.api.get(f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")["spec"]
             for version in spec["versions"]:
                 self._wait_served(f"/apis/{spec['group']}/{version['name']}", spec["names"]["plural"])
 

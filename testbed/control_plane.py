@@ -28,8 +28,8 @@ class ControlPlane:
         self, kubeconfig: Path, binaries: Path, processes: Processes, ports: Ports, apiserver_args: Iterable[str]
     ) -> None:
         """Write an admin's `kubeconfig`, and the other files beside it."""
-        self._kubeconfig, self._dir = kubeconfig, kubeconfig.parent
-        self._binaries, self._processes, self._apiserver_args = binaries, processes, list(apiserver_args)
+        self.kubeconfig, self._dir = kubeconfig, kubeconfig.parent
+        self.binaries, self.processes, self._apiserver_args = binaries, processes, list(apiserver_args)
         self.port = ports.reserve()
         self._etcd, self._etcd_peer = (f"http://127.0.0.1:{ports.reserve()}" for _ in range(2))
         self.certificate, self._key = self._dir / "server.crt", self._dir / "server.key"
@@ -78,7 +78,7 @@ class ControlPlane:
     def start_controller_manager(self) -> None:
         self._spawn(
             "kube-controller-manager",
-            f"--kubeconfig={self._kubeconfig}",
+            f"--kubeconfig={self.kubeconfig}",
             "--secure-port=0",
             "--leader-elect=false",
             f"--service-account-private-key-file={self._key}",
@@ -95,7 +95,7 @@ class ControlPlane:
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": str(self._kubeconfig)},
+            "clientConnection": {"kubeconfig": str(self.kubeconfig)},
             "leaderElection": {"leaderElect": False},
         }
         path = self._dir / "kube-scheduler.yaml"
@@ -103,11 +103,11 @@ class ControlPlane:
         return self._spawn("kube-scheduler", f"--config={path}", "--secure-port=0")
 
     def _spawn(self, program: str, *args: str) -> subprocess.Popen[bytes]:
-        return self._processes.spawn(program, [self._binaries / program, *args])
+        return self.processes.spawn(program, [self.binaries / program, *args])
 
     def _wait_served(self, programs: list[str], paths: list[str]) -> None:
         def served() -> bool:
-            self._processes.check_alive(*programs)
+            self.processes.check_alive(*programs)
             try:
                 return all(self.api.get(path) for path in paths)
             except (OSError, HTTPException, ApiError):

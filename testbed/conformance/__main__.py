@@ -8,7 +8,7 @@ from testbed import Cluster, TestbedUnavailable
 from testbed.programs import start_scheduler
 
 from .bursts import play_bursts
-from .findings import Tally
+from .findings import Findings
 from .pod_for_pod import play_pods
 from .view import View
 
@@ -38,8 +38,8 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _bursts(cluster: Cluster, view: View, seed: int, count: int) -> Tally:
-    total = Tally()
+def _bursts(cluster: Cluster, view: View, seed: int, count: int) -> Findings:
+    total = Findings()
     for number, burst in enumerate(play_bursts(cluster, view, seed, count) if count else ()):
         summary = f"burst {number}: {len(burst.bind_seconds)} bound in {max(burst.bind_seconds, default=0):.1f} s"
         say("\n  ".join([summary, *burst.tally.disagreements]))

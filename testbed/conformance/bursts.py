@@ -13,8 +13,8 @@ from testbed import Cluster
 from testbed.api import Object
 
 from .excuses import CROSSED_BIND, RANDOM_RELEASE, UNDECIDED, WOULD_HANG
-from .findings import Tally
-from .records import granted
+from .findings import Findings
+from .records import allocated
 from .setups import deal_setups
 from .site import Exit, Site
 from .trial import would_hang
@@ -39,7 +39,7 @@ CROSSING_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Burst:
-    tally: Tally
+    tally: Findings
     bind_seconds: list[float]  # from the first request to create a pod, ascending
 
 
@@ -89,10 +89,10 @@ class Bursts:
                 self._sites[track.node].remove(track, how)
             tracks = {self._view.track(pod): manifest for pod, manifest in zip(created, manifests, strict=True)}
 
-        tally = Tally()
+        findings = Findings()
         if not self._view.comes_true(lambda: self._is_over(list(tracks)), PATIENCE_SECONDS):
-            held = {track.name: track.hold for track in tracks if not track.node}
-            tally.disagreements.append(f"the burst does not come to the end that the model predicts: {held}")
+            held = {track.name: track.unschedulable for track in tracks if not track.node}
+            findings.disagreements.append(f"the burst does not come to the end that the model predicts: {held}")
         for track in tracks:
             if not track.node:
                 self._api.delete_pod(track.name, grace=0)
@@ -100,17 +100,17 @@ class Bursts:
 
         for track, manifest in tracks.items():
             if track.node:
-                self._judge_bound(track, manifest, exits, tally)
-        self._judge_pending({track: manifest for track, manifest in tracks.items() if not track.node}, tally)
-        tally.excuses[RANDOM_RELEASE] += self._random_releases() - releases_before
-        return Burst(tally, sorted(track.bound_at - start for track in tracks if track.node))
+                self._judge_bound(track, manifest, exits, findings)
+        self._judge_pending({track: manifest for track, manifest in tracks.items() if not track.node}, findings)
+        findings.excuses[RANDOM_RELEASE] += self._random_releases() - releases_before
+        return Burst(findings, sorted(track.bound_at - start for track in tracks if track.node))
 
     def _random_releases(self) -> int:
         return sum(site.random_releases for site in self._sites.values())
 
     def _is_over(self, tracks: Sequence[Track]) -> bool:
         """Every bound pod has its verdict, every node is settled, and the model sees no room for the others."""
-        if not all(track.verdict if track.node else any(track.hold) for track in tracks):
+        if not all(track.verdict if track.node else any(track.unschedulable) for track in tracks):
             return False
         for track in tracks:
             if track.verdict == ADMITTED:
@@ -124,20 +124,20 @@ class Bursts:
             if not track.node
         )
 
-    def _judge_bound(self, track: Track, manifest: Object, exits: dict[Track, Exit], tally: Tally) -> None:
+    def _judge_bound(self, track: Track, manifest: Object, exits: dict[Track, Exit], findings: Findings) -> None:
         site = self._sites[track.node]
         site.await_verdict(track)
         if track.verdict != ADMITTED:
             fault = f"refused with {track.verdict}"
-        elif not granted(site.node, site.setup, track.uid).zones <= track.placement:
+        elif not allocated(site.node, site.setup, track.uid).zones <= track.placement:
             fault = "admitted outside its placement"
         else:
-            tally.counts["bound and admitted"] += 1
+            findings.counts["bound and admitted"] += 1
             return
         prompt = {gone: how for gone, how in exits.items() if how is Exit.FORCED or not _is_slow_to_stop(gone)}
         if how := next((how for gone, how in prompt.items() if crossed(track, gone)), None):
-            tally.counts[f"{fault}, as a pod was {how.value} during its bind"] += 1
-            tally.excuses[CROSSED_BIND] += 1
+            findings.counts[f"{fault}, as a pod was {how.value} during its bind"] += 1
+            findings.excuses[CROSSED_BIND] += 1
         else:
             story = [
                 f"{gone.name} was {how.value} in revision {gone.doomed}, {gone.doomed_at - track.bound_at:+.3f} s"
@@ -145,9 +145,9 @@ class Bursts:
                 if gone.node == track.node
             ]
             bind = f"created in revision {track.created}, and bound in {track.bound} to zones {track.placement}"
-            tally.disagree(f"{fault} on {site.name}", manifest, site.setup, bind, *story)
+            findings.disagree(f"{fault} on {site.name}", manifest, site.setup, bind, *story)
 
-    def _judge_pending(self, pending: dict[Track, Object], tally: Tally) -> None:
+    def _judge_pending(self, pending: dict[Track, Object], findings: Findings) -> None:
         """Each is put to every kubelet."""
 
         def admitted_by(site: Site) -> dict[Track, bool]:
@@ -156,7 +156,7 @@ class Bursts:
             for track, manifest in pending.items():
                 state = site.settle().state
                 if would_hang(state, manifest):
-                    tally.excuses[WOULD_HANG] += 1
+                    findings.excuses[WOULD_HANG] += 1
                 elif (clone := site.put_to_kubelet(manifest)).verdict == ADMITTED:
                     found[track] = isinstance(admit(state, track.demand), Undecided)
                     site.remove(clone, Exit.FORCED)
@@ -167,12 +167,14 @@ class Bursts:
         for track, manifest in pending.items():
             admitting = {name: found[track] for name, found in by_site.items() if track in found}
             if not admitting:
-                tally.counts["pending, and refused by every kubelet"] += 1
+                findings.counts["pending, and refused by every kubelet"] += 1
             elif all(admitting.values()):
-                tally.counts["pending, as it hangs on a kubelet's choice"] += 1
-                tally.excuses[UNDECIDED] += 1
+                findings.counts["pending, as it hangs on a kubelet's choice"] += 1
+                findings.excuses[UNDECIDED] += 1
             else:
-                tally.disagree(f"pending with {track.hold}, but admitted by {', '.join(admitting)}", manifest)
+                findings.disagree(
+                    f"pending with {track.unschedulable}, but admitted by {', '.join(admitting)}", manifest
+                )
 
 
 def crossed(bound: Track, gone: Track) -> bool:

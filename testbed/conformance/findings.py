@@ -13,7 +13,7 @@ from .excuses import Excuse
 
 
 @dataclass
-class Tally:
+class Findings:
     counts: Counter[str] = field(default_factory=Counter)  # each pod once, by what became of it
     excuses: Counter[Excuse] = field(default_factory=Counter)
     disagreements: list[str] = field(default_factory=list)
@@ -32,18 +32,18 @@ class Tally:
     def failures(self) -> list[str]:
         return self.disagreements + self.excesses
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "Findings") -> None:
         self.counts += other.counts
         self.excuses += other.excuses
         self.disagreements += other.disagreements
 
-    def disagree(self, what: str, manifest: Object, *evidence: object) -> None:
+    def disagree(self, what: str, manifest: Object, *details: object) -> None:
         """With all that it takes to reduce the case to a unit test."""
         spec = manifest["spec"]
         asked = {c["name"]: c["resources"] for c in spec["initContainers"] + spec["containers"]}
         if "resources" in spec:
             asked["pod"] = spec["resources"]
-        lines = (f"{manifest['metadata']['name']}: {what}", json.dumps(asked), *map(brief, evidence))
+        lines = (f"{manifest['metadata']['name']}: {what}", json.dumps(asked), *map(brief, details))
         self.disagreements.append("\n    ".join(lines))
 
     def __str__(self) -> str:
@@ -54,16 +54,16 @@ class Tally:
         return "\n".join([*lines, *(f"Too many excuses: {excess}." for excess in self.excesses)])
 
 
-def brief(evidence: object) -> str:
+def brief(detail: object) -> str:
     """Without the machine, which a seed gives again."""
-    match evidence:
+    match detail:
         case NodeState():
-            pools = zip(evidence.machine.devices, evidence.free_devices, strict=True)
+            pools = zip(detail.machine.devices, detail.free_devices, strict=True)
             devices = {pool.resource: dict(zip(pool.classes, free, strict=True)) for pool, free in pools}
-            mib = [[size >> 20 for size in free] for free in evidence.free_memory]
-            memory = f"MiB {mib}, groups {evidence.groups}, blocks {evidence.blocks}"
-            return f"free: CPUs {format_list(evidence.free_cpus)}, {memory}, devices {devices}"
+            mib = [[size >> 20 for size in free] for free in detail.free_memory]
+            memory = f"MiB {mib}, groups {detail.groups}, blocks {detail.blocks}"
+            return f"free: CPUs {format_list(detail.free_cpus)}, {memory}, devices {devices}"
         case Admitted():
-            outcomes = (f"CPUs {format_list(o.holding.cpus)}, {o.holding}, {brief(o.state)}" for o in evidence.outcomes)
+            outcomes = (f"CPUs {format_list(o.holding.cpus)}, {o.holding}, {brief(o.state)}" for o in detail.outcomes)
             return f"predicted: {' or '.join(outcomes)}"
-    return str(evidence)
+    return str(detail)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from testbed import Cluster
 
 from .excuses import RANDOM_RELEASE
-from .findings import Tally
+from .findings import Findings
 from .setups import Setup, deal_setups
 from .site import Site
 from .trial import Trial
@@ -24,24 +24,24 @@ def play_pods(
     nodes: int,
     with_scheduler: bool = True,
     progress: Callable[[str], object] = print,
-) -> Tally:
-    def play(number: int, setup: Setup) -> Tally:
+) -> Findings:
+    def play(number: int, setup: Setup) -> Findings:
         with contextlib.closing(Site(cluster, view, f"n{number}", setup)) as site:
             trial = Trial(cluster, view, site, seed, with_scheduler)
             try:
                 trial.play(len(range(number, pods, nodes)))
             except TimeoutError as error:
-                trial.tally.disagreements.append(f"{site.name} was given up: {error}")
-        tally = trial.tally
-        summary = f"{site.name}: {tally.counts['admitted']} of {tally.counts.total()} admitted ({setup})"
+                trial.findings.disagreements.append(f"{site.name} was given up: {error}")
+        findings = trial.findings
+        summary = f"{site.name}: {findings.counts['admitted']} of {findings.counts.total()} admitted ({setup})"
         if site.random_releases:
-            tally.excuses[RANDOM_RELEASE] += site.random_releases
+            findings.excuses[RANDOM_RELEASE] += site.random_releases
             summary += f"; {site.random_releases} {RANDOM_RELEASE.what}"
-        progress("\n  ".join([summary, *tally.disagreements]))
-        return tally
+        progress("\n  ".join([summary, *findings.disagreements]))
+        return findings
 
-    total = Tally()
+    total = Findings()
     with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
-        for tally in pool.map(play, range(nodes), deal_setups(seed)):
-            total.add(tally)
+        for findings in pool.map(play, range(nodes), deal_setups(seed)):
+            total.add(findings)
     return total

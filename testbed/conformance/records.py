@@ -14,12 +14,12 @@ from .setups import Setup
 
 
 @dataclass(frozen=True)
-class Granted:
+class Allocated:
     cpus: int
     zones: set[int]
 
 
-def granted(node: Node, setup: Setup, uid: str) -> Granted:
+def allocated(node: Node, setup: Setup, uid: str) -> Allocated:
     cpus = union(map(parse_list, _entries(node.root_dir / "cpu_manager_state", uid)))
     zones = {setup.shape.numa_of(cpu) for cpu in ids_of(cpus)}
     for blocks in _entries(node.root_dir / "memory_manager_state", uid):
@@ -28,7 +28,7 @@ def granted(node: Node, setup: Setup, uid: str) -> Granted:
     for entry in devices["Data"]["PodDeviceEntries"] or ():
         if entry["PodUID"] == uid:
             zones.update(int(zone) for zone in entry["DeviceIDs"] if int(zone) >= 0)
-    return Granted(cpus, zones)
+    return Allocated(cpus, zones)
 
 
 def memory_groups(node: Node) -> list[int]:
@@ -38,7 +38,7 @@ def memory_groups(node: Node) -> list[int]:
     return [mask_of(map(ids.index, table[str(id_)]["cells"])) for id_ in ids]
 
 
-def grantable_memory(node: Node, active: Container[str], resource: str) -> tuple[int, ...]:
+def available_memory(node: Node, active: Container[str], resource: str) -> tuple[int, ...]:
     """For each zone, as it will be once the other pods' blocks have been credited to their lowest zones first."""
     state = json.loads((node.root_dir / "memory_manager_state").read_text())
     table = {int(id_): zone["memoryMap"][resource] for id_, zone in state["machineState"].items()}
@@ -51,7 +51,7 @@ def grantable_memory(node: Node, active: Container[str], resource: str) -> tuple
     return tuple(table[id_]["free"] for id_ in sorted(table))
 
 
-def grantable_cpus(node: Node, active: Container[str]) -> int:
+def available_cpus(node: Node, active: Container[str]) -> int:
     """The shared pool, reserved CPUs included, as it will be once the other pods' entries are cleared away."""
     state = json.loads((node.root_dir / "cpu_manager_state").read_text())
     gone = (cpus for uid, held in state.get("entries", {}).items() if uid not in active for cpus in held.values())

@@ -15,7 +15,7 @@ from testbed import ApiError, Cluster, Device, container, pod, wait_for
 from testbed.api import Object
 from testbed.programs import start_agent
 
-from .records import grantable_cpus, grantable_memory, memory_groups
+from .records import available_cpus, available_memory, memory_groups
 from .setups import Setup
 from .view import ADMITTED, PATIENCE_SECONDS, Track, View
 
@@ -74,13 +74,13 @@ class Site:
         """A pod that is refused halfway holds nothing, but can free another's CPU, and regroup or shift memory."""
         machine = report.state.machine
         if machine.cpus.is_uneven and machine.policy.static_cpus:
-            free = grantable_cpus(self.node, report.pods) & machine.cpus.allocatable
+            free = available_cpus(self.node, report.pods) & machine.cpus.allocatable
             if free != report.state.free_cpus:
                 return False
         if not any(groups := report.state.groups):
             return True
         if any(group.bit_count() > 1 for group in groups):
-            free_memory = tuple(grantable_memory(self.node, report.pods, pool.resource) for pool in machine.memory)
+            free_memory = tuple(available_memory(self.node, report.pods, pool.resource) for pool in machine.memory)
             if free_memory != report.state.free_memory:
                 return False
         return all(ours in (0, theirs) for ours, theirs in zip(groups, memory_groups(self.node), strict=True))

@@ -16,8 +16,8 @@ from testbed import Cluster
 from testbed.api import Object
 
 from .excuses import UNDECIDED, UNLISTED_SPLITS, WOULD_HANG
-from .findings import Tally, brief
-from .records import granted
+from .findings import Findings, brief
+from .records import allocated
 from .site import Exit, Site
 from .view import ADMITTED, Track, View
 from .workload import Workload
@@ -42,13 +42,13 @@ class Trial:
         self._api, self._view, self._site, self._with_scheduler = cluster.api, view, site, with_scheduler
         self._random = Random(f"{site.name} {seed}")
         self._workload = Workload(Random(f"pods of {site.name} {seed}"), site.setup)
-        self.tally = Tally()
+        self.findings = Findings()
 
     def play(self, pods: int) -> None:
         for number in range(pods):
             manifest = self._workload.pod(f"{self._site.name}-{number}")
             if would_hang(self._site.settle().state, manifest):
-                self.tally.excuses[WOULD_HANG] += 1
+                self.findings.excuses[WOULD_HANG] += 1
                 continue
             track = self.play_one(manifest)
             self._churn(crowded=track.verdict != ADMITTED)
@@ -72,23 +72,23 @@ class Trial:
             return track.is_held_for([] if lacking else [verdict])
 
         if not self._view.comes_true(lambda: track.node or is_held_as_predicted(), DECISION_SECONDS):
-            self.tally.disagree(f"the scheduler holds it with {track.hold}", manifest, verdict, lacking, before)
+            self.findings.disagree(f"it is pending with {track.unschedulable}", manifest, verdict, lacking, before)
         if not track.node:
             self._api.delete_pod(track.name, grace=0)
             return site.put_to_kubelet(manifest)
 
         site.await_verdict(track)
         if track.verdict != ADMITTED or not isinstance(verdict, Admitted):
-            self.tally.disagree(f"it was bound, and the kubelet says {track.verdict}", manifest, verdict, before)
-        elif not (zones := granted(site.node, site.setup, track.uid).zones) <= track.placement:
-            self.tally.disagree(f"it got zones {zones}, and its placement has {track.placement}", manifest, before)
+            self.findings.disagree(f"it was bound, and the kubelet says {track.verdict}", manifest, verdict, before)
+        elif not (zones := allocated(site.node, site.setup, track.uid).zones) <= track.placement:
+            self.findings.disagree(f"it got zones {zones}, and its placement has {track.placement}", manifest, before)
         return track
 
     def _compare(self, manifest: Object, before: NodeState, track: Track) -> None:
         verdict = admit(before, track.demand)
         fault = ""
         if isinstance(verdict, Undecided):
-            self.tally.excuses[UNDECIDED] += 1
+            self.findings.excuses[UNDECIDED] += 1
             outcome = (
                 f"held, as it hangs on the kubelet's choice; {'admitted' if track.verdict == ADMITTED else 'refused'}"
             )
@@ -99,9 +99,9 @@ class Trial:
             outcome = f"refused with {'OutOf<resource>' if track.verdict.startswith('OutOf') else track.verdict}"
             if not self._is_predicted_refusal(before, track, verdict):
                 fault = f"the kubelet says {track.verdict}: {track.pod['status'].get('message')}"
-        self.tally.counts[outcome] += 1
+        self.findings.counts[outcome] += 1
         if fault:
-            self.tally.disagree(fault, manifest, self._site.setup, verdict, before)
+            self.findings.disagree(fault, manifest, self._site.setup, verdict, before)
 
     def _is_predicted_refusal(self, before: NodeState, track: Track, verdict: Admitted | Refused) -> bool:
         """The kubelet checks the node's totals last, but runs out of devices that are in no zone while it allocates."""
@@ -117,7 +117,7 @@ class Trial:
         """First with the kubelet's own records, then with the agent's report once the init containers are done."""
         if not isinstance(verdict, Admitted):
             return "the kubelet admits it"
-        machine, got = before.machine, granted(self._site.node, self._site.setup, track.uid)
+        machine, got = before.machine, allocated(self._site.node, self._site.setup, track.uid)
         if not got.zones <= set(machine.ids(verdict.zones)):
             return f"it got zones {got.zones}"
         if got.cpus not in (outcome.holding.cpus for outcome in verdict.outcomes):
@@ -128,7 +128,7 @@ class Trial:
         splits_matter = machine.policy.topology is not TopologyPolicy.NONE
         lists_splits = verdict.exhaustive and splits_matter
         if splits_matter and not lists_splits:
-            self.tally.excuses[UNLISTED_SPLITS] += 1
+            self.findings.excuses[UNLISTED_SPLITS] += 1
 
         def essence(state: NodeState, holding: Holding) -> object:
             if lists_splits:

@@ -62,7 +62,7 @@ class Track:
         return status.get("reason") or (ADMITTED if status.get("containerStatuses") else "")
 
     @property
-    def hold(self) -> tuple[str, str]:
+    def unschedulable(self) -> tuple[str, str]:
         """The scheduler's reason and message for not binding it, if it has given any."""
         for condition in self.pod["status"].get("conditions", ()):
             if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
@@ -71,7 +71,7 @@ class Track:
 
     def is_held_for(self, verdicts: Sequence[Verdict]) -> bool:
         """Whether the scheduler says what follows from the model's verdicts on the nodes whose totals suffice."""
-        reason, message = self.hold
+        reason, message = self.unschedulable
         if any(isinstance(verdict, Admitted) for verdict in verdicts):
             return False
         if causes := [verdict.cause for verdict in verdicts if isinstance(verdict, Undecided)]:

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from .profiles import FILTERS, SCORES
-from .run import PODS_PER_ROUND, Tally, compare
+from .run import PODS_PER_ROUND, Findings, compare
 
 
 def main() -> int:
@@ -13,19 +13,19 @@ def main() -> int:
     parser.add_argument("--clusters", type=int, default=27, help=f"each judges {2 * PODS_PER_ROUND} pods")
     options = parser.parse_args()
 
-    def progress(seed: int, tally: Tally) -> None:
-        for difference in tally.differences:
+    def progress(seed: int, found: Findings) -> None:
+        for difference in found.differences:
             if difference.startswith(f"seed {seed},"):
                 print(difference, flush=True)
-        print(f"seed {seed}: {tally.pods} pods so far, {len(tally.differences)} differences", file=sys.stderr)
+        print(f"seed {seed}: {found.pods} pods so far, {len(found.differences)} differences", file=sys.stderr)
 
-    tally = compare(range(options.seed, options.seed + options.clusters), progress)
+    found = compare(range(options.seed, options.seed + options.clusters), progress)
     print(f"{'Rule':32} {'Alone excluded a node':>22} {'Ranked the nodes':>17}")
     for name in dict.fromkeys((*FILTERS, *SCORES)):
-        print(f"{name:32} {tally.decisive.get(name, ''):>22} {tally.ranked.get(name, ''):>17}")
-    print(f"{tally.pods} pods, of which {tally.unschedulable} fit nowhere; {tally.pairs} feasible nodes in all")
-    print(f"{len(tally.differences)} differences")
-    return bool(tally.differences)
+        print(f"{name:32} {found.decisive.get(name, ''):>22} {found.ranked.get(name, ''):>17}")
+    print(f"{found.pods} pods, of which {found.unschedulable} fit nowhere; {found.pairs} feasible nodes in all")
+    print(f"{len(found.differences)} differences")
+    return bool(found.differences)
 
 
 if __name__ == "__main__":

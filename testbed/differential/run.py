@@ -17,7 +17,7 @@ PODS_PER_ROUND = 40
 
 
 @dataclass
-class Tally:
+class Findings:
     pods: int = 0
     pairs: int = 0  # of a pod and a node that both found feasible
     unschedulable: int = 0
@@ -26,25 +26,25 @@ class Tally:
     differences: list[str] = field(default_factory=list)
 
 
-def compare(seeds: Iterable[int], progress: Callable[[int, Tally], None] = lambda *_: None) -> Tally:
+def compare(seeds: Iterable[int], progress: Callable[[int, Findings], None] = lambda *_: None) -> Findings:
     """Each seed gives one world, and two rounds of pods."""
     # With no controller to remove them, that plugin's finalizers would keep claims and volumes for ever.
     with Cluster(apiserver_args=["--disable-admission-plugins=StorageObjectInUseProtection"]) as cluster:
         furnish(cluster.api)
         numafit = Numafit(cluster.api, cluster.dir)
-        tally = Tally(decisive=numafit.decisive)
+        findings = Findings(decisive=numafit.decisive)
         for seed in seeds:
             dice = Dice(seed)
             world = World(cluster.api, dice)
-            _round(cluster, numafit, world, dice, tally, seed)
+            _round(cluster, numafit, world, dice, findings, seed)
             world.stir()
-            _round(cluster, numafit, world, dice, tally, seed)
+            _round(cluster, numafit, world, dice, findings, seed)
             world.clear()
-            progress(seed, tally)
-    return tally
+            progress(seed, findings)
+    return findings
 
 
-def _round(cluster: Cluster, numafit: Numafit, world: World, dice: Dice, tally: Tally, seed: int) -> None:
+def _round(cluster: Cluster, numafit: Numafit, world: World, dice: Dice, findings: Findings, seed: int) -> None:
     profile, probes = profiles.profile(dice), list(world.probes(PODS_PER_ROUND))
     numafit.configure(profile)
     numafit.catch_up()
@@ -52,10 +52,10 @@ def _round(cluster: Cluster, numafit: Numafit, world: World, dice: Dice, tally: 
     for probe in probes:
         name = probe["metadata"]["name"]
         ours, theirs = numafit.ask(probe), answers[name]
-        tally.pods += 1
-        tally.pairs += len(ours.nodes & theirs.nodes)
-        tally.unschedulable += not theirs.nodes
-        tally.ranked.update(plugin for plugin, scores in theirs.scores.items() if len(set(scores.values())) > 1)
+        findings.pods += 1
+        findings.pairs += len(ours.nodes & theirs.nodes)
+        findings.unschedulable += not theirs.nodes
+        findings.ranked.update(plugin for plugin, scores in theirs.scores.items() if len(set(scores.values())) > 1)
         for difference in differences(probe, ours, theirs, numafit.weights):
             given = json.dumps({"labels": probe["metadata"].get("labels"), "spec": probe["spec"], "profile": profile})
-            tally.differences.append(f"seed {seed}, {name}: {difference}\n  {given}")
+            findings.differences.append(f"seed {seed}, {name}: {difference}\n  {given}")

@@ -12,7 +12,7 @@ from testbed.e2e import kubelet
 from testbed.e2e.artifacts import cache, disk, images
 from testbed.e2e.checks import SCENARIO
 from testbed.e2e.control_plane import GuestCluster
-from testbed.e2e.diagnostics import save_evidence
+from testbed.e2e.diagnostics import save_diagnostics
 from testbed.e2e.guest import Guest
 from testbed.e2e.host import StepFailed, check_host, run
 from testbed.e2e.rig import MANIFESTS, Rig
@@ -62,7 +62,7 @@ def _run(work: Path) -> None:
             for check in SCENARIO:
                 _say(f"ok: {check(rig)}")
         except Exception as error:
-            save_evidence(rig)
+            save_diagnostics(rig)
             error.add_note(f"Logs and objects are in {cluster.dir} until the next run.")
             raise
 

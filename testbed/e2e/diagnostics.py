@@ -6,7 +6,7 @@ from testbed.e2e.host import StepFailed
 from testbed.e2e.rig import Rig
 
 
-def save_evidence(rig: Rig) -> None:
+def save_diagnostics(rig: Rig) -> None:
     sources: dict[str, Callable[[], str]] = {
         "objects.yaml": lambda: rig.cluster.kubectl("get", "nodes,pods,noderesourcetopologies", "-A", "-o", "yaml"),
         "events.txt": lambda: rig.cluster.kubectl("get", "events", "-A"),

@@ -8,23 +8,23 @@ CANDIDATES = range(21000, 32000)
 
 class Ports:
     def __init__(self) -> None:
-        self._claims: list[socket.socket] = []
+        self._locks: list[socket.socket] = []
 
     def reserve(self) -> int:
         for port in CANDIDATES:
             # An abstract socket is a lock that all users share, and that ends with its holder.
-            claim = socket.socket(socket.AF_UNIX)
+            lock = socket.socket(socket.AF_UNIX)
             try:
-                claim.bind(f"\0numafit-testbed-port-{port}")
+                lock.bind(f"\0numafit-testbed-port-{port}")
                 with socket.socket() as probe:
                     probe.bind(("127.0.0.1", port))
             except OSError:
-                claim.close()
+                lock.close()
                 continue
-            self._claims.append(claim)
+            self._locks.append(lock)
             return port
         raise RuntimeError(f"no port from {CANDIDATES[0]} to {CANDIDATES[-1]} is free on 127.0.0.1")
 
     def release(self) -> None:
-        while self._claims:
-            self._claims.pop().close()
+        while self._locks:
+            self._locks.pop().close()

@@ -1,7 +1,5 @@
 """One node: a real kubelet in a sandbox, with its runtime and device plugins in this process."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -11,10 +9,11 @@ import sys
 import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import grpc
 
+from testbed.control_plane import ControlPlane
 from testbed.host.processes import log_tail
 from testbed.kubelet import rpc, sandbox
 from testbed.kubelet.config import HEADER, PLUMBING, POLICY, SERVER, SYSCTLS
@@ -22,9 +21,6 @@ from testbed.kubelet.cri import Runtime
 from testbed.kubelet.devices import Device, DevicePlugin
 from testbed.kubelet.machine import Shape, copy_capture, write
 from testbed.waiting import wait_for
-
-if TYPE_CHECKING:
-    from testbed.cluster import Cluster
 
 pb = rpc.messages("podresources.proto")
 
@@ -41,7 +37,7 @@ class Node:
 
     def __init__(
         self,
-        cluster: Cluster,
+        control_plane: ControlPlane,
         name: str,
         folder: Path,
         shape: Shape | Path,
@@ -71,7 +67,7 @@ class Node:
             resource: DevicePlugin(resource, pool, self.root_dir / f"device-plugins/plugin-{index}.sock")
             for index, (resource, pool) in enumerate(devices.items())
         }
-        self._cluster = cluster
+        self._control_plane = control_plane
         self._process: subprocess.Popen[bytes] | None = None
         self._log_start = 0
         self._write_files()
@@ -97,7 +93,7 @@ class Node:
             "os-release": 'PRETTY_NAME="numafit testbed"',
             "hosts": "127.0.0.1 localhost",
             "passwd": "root:x:0:0::/:/bin/false",
-            "kubeconfig": self._cluster.kubeconfig.read_text(),
+            "kubeconfig": self._control_plane.kubeconfig.read_text(),
         }
         for name, text in etc.items():
             write(self.dir / "etc" / name, text)
@@ -113,8 +109,9 @@ class Node:
         """Launch the kubelet and return at once; follow with `wait_ready`."""
         if self._process:
             raise RuntimeError(f"the kubelet of {self.name} is already started")
+        kubelet = self._control_plane.binaries / "kubelet"
         sandboxed: list[str | Path] = [sys.executable, "-IS", sandbox.__file__, self.dir, self.name]
-        sandboxed += [str(self._cluster.port), str(self.server_port or 0), self._cluster.binary("kubelet")]
+        sandboxed += [str(self._control_plane.port), str(self.server_port or 0), kubelet]
         flags = ["--config=/etc/kubelet.yaml", "--kubeconfig=/etc/kubeconfig", f"--node-ip={sandbox.NODE_IP}"]
         with self.log_path.open("ab") as log:
             self._log_start = log.tell()
@@ -123,7 +120,7 @@ class Node:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                process_group=self._cluster.process_group,
+                process_group=self._control_plane.processes.group,
             )
         assert self._process.stdout
         if not (line := self._process.stdout.readline()):
@@ -174,9 +171,8 @@ class Node:
         if self._process is None:
             raise RuntimeError(f"the kubelet of {self.name} is not started")
         if self._process.poll() is not None:
-            raise RuntimeError(
-                f"the kubelet of {self.name} exited; {self.log_path} ends:\n{log_tail(self.log_path, 8)}"
-            )
+            ending = log_tail(self.log_path, 8)
+            raise RuntimeError(f"the kubelet of {self.name} exited; {self.log_path} ends:\n{ending}")
 
     def _serving(self) -> bool:
         self._check_alive()
@@ -189,7 +185,7 @@ class Node:
     def _ready(self) -> bool:
         self._check_alive()
         devices = {p.resource: str(sum(d.healthy for d in p.devices)) for p in self.plugins.values()}
-        node = self._cluster.api.get(f"/api/v1/nodes/{self.name}") or {}
+        node = self._control_plane.api.get(f"/api/v1/nodes/{self.name}") or {}
         status = node.get("status", {})
         ready = any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ()))
         if not (ready and devices.items() <= status["allocatable"].items()):
@@ -198,9 +194,8 @@ class Node:
             return False
         if HOUSEKEEPING_LINE not in self.log_path.read_bytes()[self._log_start :]:
             return False
-        bound = self._cluster.api.get(f"/api/v1/pods?fieldSelector=spec.nodeName={self.name},status.phase=Running")[
-            "items"
-        ]
+        running = f"/api/v1/pods?fieldSelector=spec.nodeName={self.name},status.phase=Running"
+        bound = self._control_plane.api.get(running)["items"]
         try:
             listed = {(p.namespace, p.name) for p in self.list_pods()}
         except grpc.RpcError:  # the rate limit is shared with every other client

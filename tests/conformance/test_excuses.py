@@ -11,7 +11,7 @@ from testbed.conformance import trial
 from testbed.conformance.__main__ import main
 from testbed.conformance.bursts import Bursts
 from testbed.conformance.excuses import CROSSED_BIND, RANDOM_RELEASE, UNDECIDED, UNLISTED_SPLITS
-from testbed.conformance.findings import Tally
+from testbed.conformance.findings import Findings
 from testbed.conformance.site import Exit
 from testbed.conformance.view import Track
 
@@ -33,11 +33,11 @@ def burst_with_crossed_binds(count):
     bursts = Bursts(SimpleNamespace(api=None), None, [site], seed=1)
     manifest = pod("p", container(cpu=2, memory="1Gi"), node="n0")
     exits = {Track(manifest, created=1, doomed=15, doomed_at=9.9): Exit.FORCED}
-    tally = Tally(Counter({"bound and admitted": 40 - count}))
+    findings = Findings(Counter({"bound and admitted": 40 - count}))
     for _ in range(count):
         refused = Track(manifest | {"status": {"reason": "TopologyAffinityError"}}, created=10, bound=20, bound_at=10.0)
-        bursts._judge_bound(refused, manifest, exits, tally)
-    return tally
+        bursts._judge_bound(refused, manifest, exits, findings)
+    return findings
 
 
 def test_a_rare_deletion_that_crosses_a_bind_is_excused():
@@ -45,7 +45,7 @@ def test_a_rare_deletion_that_crosses_a_bind_is_excused():
 
 
 def test_a_run_fails_when_each_of_its_bursts_needs_an_excuse_of_timing():
-    run = Tally()
+    run = Findings()
     for _ in range(20):
         run.add(burst_with_crossed_binds(1))
 
@@ -66,7 +66,7 @@ def test_a_run_fails_when_each_of_its_bursts_needs_an_excuse_of_timing():
 )
 def test_a_run_passes_at_its_cap_and_fails_above_it(excuse, pods, most):
     def run(count):
-        return Tally(Counter(admitted=pods), Counter({excuse: count}))
+        return Findings(Counter(admitted=pods), Counter({excuse: count}))
 
     assert not run(most).failures
     assert run(most + 1).failures

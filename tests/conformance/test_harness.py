@@ -50,7 +50,7 @@ def test_a_model_that_ignores_the_topology_policy_is_caught(cluster, monkeypatch
         run = trial.Trial(cluster, view, site, seed=1, with_scheduler=False)
         run.play_one(pod("wide", container(cpu=20, memory="1Gi")))
         run.play_one(pod("whole-zone", container(cpu=16, memory="1Gi")))
-    wide, whole_zone = run.tally.disagreements
+    wide, whole_zone = run.findings.disagreements
     assert wide.startswith("wide: the kubelet says TopologyAffinityError")
     assert whole_zone.startswith("whole-zone: it is reported to hold")  # its memory follows its CPUs to zone 1
 

@@ -3,7 +3,7 @@
 import pytest
 
 from testbed.conformance.bursts import PODS, play_bursts
-from testbed.conformance.findings import Tally
+from testbed.conformance.findings import Findings
 from testbed.conformance.pod_for_pod import play_pods
 from testbed.conformance.view import View
 from testbed.programs import start_scheduler
@@ -17,15 +17,15 @@ def view(cluster):
 
 
 def test_a_bound_pod_is_admitted_and_a_held_pod_is_refused(cluster, view):
-    tally = play_pods(cluster, view, seed=1, pods=120, nodes=6)
-    assert tally.failures == []
-    assert tally.counts.total() == 120
-    assert tally.counts["admitted"] > 40
-    assert tally.counts["refused with TopologyAffinityError"] > 5
+    findings = play_pods(cluster, view, seed=1, pods=120, nodes=6)
+    assert findings.failures == []
+    assert findings.counts.total() == 120
+    assert findings.counts["admitted"] > 40
+    assert findings.counts["refused with TopologyAffinityError"] > 5
 
 
 def test_a_burst_leaves_no_pod_refused_and_none_waiting_that_would_fit(cluster, view):
-    total = Tally()
+    total = Findings()
     for burst in play_bursts(cluster, view, seed=1, count=2):
         total.add(burst.tally)
         assert total.failures == []
