@@ -74,7 +74,7 @@ conformance: $(READY)
 # Plays random histories through the whole scheduler in memory.
 .PHONY: histories
 histories: $(READY)
-	HISTORIES=$(or $(HISTORIES),2000) $(BIN)/pytest --numprocesses auto tests/scheduler/resilience/test_histories.py
+	HISTORIES=$(or $(HISTORIES),2000) $(BIN)/pytest --numprocesses auto tests/scheduler/app/test_histories.py
 
 # Compares the nodes that numafit and the real kube-scheduler find feasible, on random clusters.
 .PHONY: differential

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from numafit.options import Flag, flags_of
 from numafit_agent.options import AgentOptions
-from numafit_scheduler.options import SchedulerOptions
+from numafit_scheduler.app.options import SchedulerOptions
 
 PAGE = Path(__file__).with_suffix(".md")
 INTRODUCTION = """# Flags

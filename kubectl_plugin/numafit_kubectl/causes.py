@@ -6,8 +6,8 @@ from rich.console import RenderableType
 
 from numafit.bits import ids_of
 from numafit_kubectl.terminal import POOR, QUIET, Result, counted, indented, plain, some_of
-from numafit_scheduler.plan.planner import Hold
-from numafit_scheduler.state.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.planning.planner import Hold
 
 NODES_NAMED = 8
 

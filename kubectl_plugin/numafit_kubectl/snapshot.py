@@ -7,15 +7,15 @@ from pathlib import Path
 from numafit.errors import SetupError
 from numafit.kube.client import plural_of
 from numafit.kube.objects import NODES_PATH
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.index import Feed
 from numafit_scheduler.config import read_config
 from numafit_scheduler.cycle import QUIET_OVERRUNS
 from numafit_scheduler.ledger.delays import STALL_SECONDS
-from numafit_scheduler.plan.claimer import Claimer
-from numafit_scheduler.plan.planner import Planner
-from numafit_scheduler.state.cluster import ClusterState
-from numafit_scheduler.state.index import Feed
-from numafit_scheduler.state.waits import Waits
-from numafit_scheduler.state.zone_columns import ZoneColumns
+from numafit_scheduler.planning.planner import Planner
+from numafit_scheduler.preemption.post_filter import Claimer
+from numafit_scheduler.rules.numa.columns import ZoneColumns
+from numafit_scheduler.rules.numa.waits import Waits
 
 
 class Snapshot:

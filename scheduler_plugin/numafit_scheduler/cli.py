@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from numafit.kube.client import Api
 from numafit.options import parse_options
 from numafit.service import run_service
+from numafit_scheduler.app.app import Replica
+from numafit_scheduler.app.leader import Elector
+from numafit_scheduler.app.options import SchedulerOptions
 from numafit_scheduler.config import Config, read_config
-from numafit_scheduler.leader import Elector
-from numafit_scheduler.options import SchedulerOptions
-from numafit_scheduler.replica import Replica
 
 PROGRAM = "numafit-scheduler"
 

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from numafit.documents import read_mapping
 from numafit.errors import SetupError
 from numafit.options import duration
+from numafit_scheduler.framework.rule import Args
 from numafit_scheduler.rules import RULES
-from numafit_scheduler.rules.rule import Args
 
 DEFAULT_NAME = "numafit"
 GANGS, PREEMPTION = "Coscheduling", "DefaultPreemption"

@@ -6,13 +6,13 @@ from math import inf
 
 from msgspec import Struct
 
-from numafit_scheduler.plan.claimer import Claimer, Preemption, Pursuit
-from numafit_scheduler.plan.planner import Hold, Plan, Planner
+from numafit_scheduler.cache.events import Event, Unit
+from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.gangs.gang import Gang
+from numafit_scheduler.planning.planner import Hold, Plan, Planner
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.queue import Queue
-from numafit_scheduler.rules.rule import Why
-from numafit_scheduler.state.events import Event, Unit
-from numafit_scheduler.state.gang import Gang
+from numafit_scheduler.preemption.post_filter import Claimer, Preemption, Pursuit
+from numafit_scheduler.queue.queue import Queue
 
 SLOW_SECONDS = 0.005
 REST_FACTOR = 4  # a slow failure rests this many times as long as it took, so it cannot starve the units behind it

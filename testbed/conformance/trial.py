@@ -29,7 +29,7 @@ EXITS = {Exit.FORCED: 70, Exit.GRACEFUL: 20, Exit.COMPLETED: 10}
 
 
 def would_hang(state: NodeState, manifest: Object) -> bool:
-    """Such a pod would end the run on its node. tests/scheduler/test_kubelet_hang.py puts one to a real kubelet."""
+    """Such a pod would end the run on its node. A test of its own puts one to a real kubelet."""
     spec = msgspec.convert({key: value for key, value in manifest["spec"].items() if value is not None}, PodSpec)
     verdict = admit(state, demand_of(spec))
     return isinstance(verdict, Refused) and verdict.reason is Reason.HANG

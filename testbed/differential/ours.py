@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.config import read_config
-from numafit_scheduler.plan.placer import Placer
+from numafit_scheduler.planning.placer import Placer
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.state.cluster import ClusterState
 from testbed.api import Api, Object
 from testbed.programs import CONFIG_HEADER
 

@@ -6,7 +6,7 @@ from numafit.policy import Option, TopologyPolicy
 from numafit_kubectl.doctor.installation import Installation
 from numafit_kubectl.doctor.nodes import check_kubelet, check_report, check_settings
 from testbed.paper import POLICY
-from tests.scheduler.exporters import koordinators
+from tests.scheduler.ledger.exporters import koordinators
 from tests.scheduler.rig import Rig, guaranteed
 
 

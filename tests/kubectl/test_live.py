@@ -29,7 +29,7 @@ from testbed.waiting import wait_for
 from tests.kubectl.world import landings, workload
 from tests.numafit import scenarios
 from tests.numafit.kube.deep import create_deep_pod
-from tests.scheduler.operations.proxy import Fault, Proxy
+from tests.scheduler.app.proxy import Fault, Proxy
 from tests.scheduler.rig import decoded, guaranteed
 
 DUMPED = "nodes,noderesourcetopologies,pods,podgroups"

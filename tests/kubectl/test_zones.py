@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from numafit.policy import TopologyPolicy
 from numafit_kubectl.zones.largest import largest_pods
-from numafit_scheduler.state.totals import Totals
+from numafit_scheduler.cache.indexes.totals import Totals
 from testbed import container, pod
 from testbed.paper import GIB, GPU, POLICY
 from tests.scheduler.rig import Rig, guaranteed

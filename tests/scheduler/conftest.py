@@ -1,6 +1,7 @@
 import pytest
 
-from tests.scheduler.operations.proxy import Proxy
+from tests.scheduler.app.proxy import Proxy
+from tests.scheduler.kubelets import Pods
 from tests.scheduler.rig import Rig
 
 
@@ -13,3 +14,10 @@ def proxy(cluster):
 @pytest.fixture
 def rig():
     return Rig()
+
+
+@pytest.fixture
+def pods(cluster):
+    pods = Pods(cluster)
+    yield pods
+    pods.clear()

@@ -11,11 +11,11 @@ import msgspec
 from numafit.admission import Admitted
 from numafit.kube.objects import Node, Pod, PodGroup
 from numafit.nrt import Nrt
+from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.config import Config, read_config
 from numafit_scheduler.cycle import Cycle
-from numafit_scheduler.plan.planner import Planner
+from numafit_scheduler.planning.planner import Planner
 from numafit_scheduler.pod import GROUP_LABEL, PLACEMENT_ANNOTATION
-from numafit_scheduler.state.cluster import ClusterState
 from testbed import container, pod
 from testbed.paper import GPU, PaperNode, machine
 from testbed.programs import CONFIG_HEADER

@@ -6,10 +6,10 @@ import pytest
 
 from numafit.demand import demand_of_pod
 from numafit.kube.objects import Pod
+from numafit_scheduler.framework.rule import Why
 from numafit_scheduler.pod import PLACEMENT_ANNOTATION, PodInfo
-from numafit_scheduler.rules.rule import Why
 from testbed import container, pod
-from tests.scheduler.exporters import EXPORTERS, poll
+from tests.scheduler.ledger.exporters import EXPORTERS, poll
 from tests.scheduler.rig import decoded, guaranteed
 
 MIRROR = "kubernetes.io/config.mirror"

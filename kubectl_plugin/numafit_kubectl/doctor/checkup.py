@@ -21,8 +21,8 @@ from numafit_kubectl.doctor.permissions import AS_ADMIN, agent_needs, check_acco
 from numafit_kubectl.live import NOT_SERVED, Live
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import BAD, GOOD, POOR, QUIET, STRONG, Result, counted, indented, plain, some_of
+from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.ledger.ledger import OVERDUE_SECONDS
-from numafit_scheduler.state.node import NodeInfo
 
 _STYLES = {Level.OK: GOOD, Level.SKIPPED: QUIET, Level.WARNING: POOR, Level.ERROR: BAD}
 _SHARED_LEVELS = ("workload-low", "global-default", "catch-all")  # where requests land that no FlowSchema singles out

@@ -8,8 +8,8 @@ from numafit.nrt.decode import KOORDINATOR
 from numafit.policy import Option, TopologyPolicy
 from numafit_kubectl.doctor.finding import Finding, Level
 from numafit_kubectl.doctor.installation import Installation, Program
+from numafit_scheduler.cache.node import NOT_READY, NodeInfo
 from numafit_scheduler.ledger.ledger import NO_REPORT, OVERDUE, OVERDUE_SECONDS
-from numafit_scheduler.state.node import NOT_READY, NodeInfo
 
 TESTED_KUBELETS = ("1.33", "1.34")
 

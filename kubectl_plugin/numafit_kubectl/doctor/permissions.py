@@ -13,9 +13,9 @@ from numafit.kube.objects import NODES_PATH, POD_GROUPS_PATH, PODS_PATH, Fields
 from numafit.kube.storage import CLAIMS_PATH, VOLUMES_PATH
 from numafit.nrt import NRT_PATH
 from numafit_kubectl.doctor.finding import Finding, Level
-from numafit_scheduler.leader import LEASES_PATH
-from numafit_scheduler.notices import EVENTS_PATH
-from numafit_scheduler.state.index import Feed
+from numafit_scheduler.app.leader import LEASES_PATH
+from numafit_scheduler.cache.index import Feed
+from numafit_scheduler.effects.recorder import EVENTS_PATH
 
 AS_ADMIN = "Run this as a cluster admin."
 _REVIEWS_PATH = "/apis/authorization.k8s.io/v1/subjectaccessreviews"

@@ -25,12 +25,12 @@ from numafit_kubectl.terminal import (
     some_of,
     zones_text,
 )
-from numafit_scheduler.plan.planner import Hold, Plan
+from numafit_scheduler.cache.events import Unit
+from numafit_scheduler.cache.trial import Trial
+from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.gangs.gang import Gang
+from numafit_scheduler.planning.planner import Hold, Plan
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.rules.rule import Why
-from numafit_scheduler.state.events import Unit
-from numafit_scheduler.state.gang import Gang
-from numafit_scheduler.state.trial import Trial
 
 State = Literal["waiting", "fits", "bound", "refused", "ended"]
 

@@ -13,16 +13,16 @@ from numafit.quantity import parse_milli, parse_whole
 from numafit.resources import CPU, format_amount, is_memory
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import Result, counted, some_of
-from numafit_scheduler.plan.leavers import Ending
-from numafit_scheduler.plan.placer import Placer
-from numafit_scheduler.plan.planner import Hold, Planner
-from numafit_scheduler.plan.vacancy import VacancySearch
+from numafit_scheduler.cache.events import Unit
+from numafit_scheduler.cache.time_limit import OutOfTime
+from numafit_scheduler.cache.trial import Trial
+from numafit_scheduler.framework.rule import Rule, Why
+from numafit_scheduler.gangs.gang import Gang
+from numafit_scheduler.planning.placer import Placer
+from numafit_scheduler.planning.planner import Hold, Planner
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.rules.rule import Rule, Why
-from numafit_scheduler.state.events import Unit
-from numafit_scheduler.state.gang import Gang
-from numafit_scheduler.state.time_limit import OutOfTime
-from numafit_scheduler.state.trial import Trial
+from numafit_scheduler.preemption.search import VacancySearch
+from numafit_scheduler.preemption.victim_policy import Ending
 
 MAX_STEPS = 64  # amounts that are tried one by one; beyond that, by bisection
 MAX_CUTS = 3

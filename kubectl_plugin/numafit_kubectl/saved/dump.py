@@ -9,7 +9,7 @@ from numafit.kube.client import plural_of
 from numafit.kube.salvage import PartialPod, decode_metadata, decode_object
 from numafit_kubectl.saved.files import MAX_DUMP_MIB, Saved, read_objects
 from numafit_kubectl.snapshot import Snapshot
-from numafit_scheduler.state.index import Feed
+from numafit_scheduler.cache.index import Feed
 
 log = logging.getLogger(__name__)
 

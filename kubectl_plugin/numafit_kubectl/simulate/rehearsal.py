@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from numafit.admission import Admitted, admit
 from numafit_kubectl.snapshot import Snapshot
-from numafit_scheduler.plan.planner import Hold
+from numafit_scheduler.cache.events import Change, Event, Unit
+from numafit_scheduler.cache.node import NodeInfo
+from numafit_scheduler.cache.trial import Placement, Trial
+from numafit_scheduler.planning.planner import Hold
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.queue import Queue
-from numafit_scheduler.state.events import Change, Event, Unit
-from numafit_scheduler.state.node import NodeInfo
-from numafit_scheduler.state.trial import Placement, Trial
+from numafit_scheduler.queue.queue import Queue
 
 
 class Rehearsal:

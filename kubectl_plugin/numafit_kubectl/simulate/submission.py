@@ -16,12 +16,12 @@ from numafit_kubectl.saved.files import Saved
 from numafit_kubectl.simulate.defaults import Defaults, Json
 from numafit_kubectl.simulate.workloads import CONTROLLERS, Workload, read_workload, tolerate_as_daemon
 from numafit_kubectl.snapshot import Snapshot
+from numafit_scheduler.cache.columns import slots_of
+from numafit_scheduler.cache.index import Feed
+from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.node_affinity import selected_nodes
 from numafit_scheduler.rules.taints import NodeTaints
-from numafit_scheduler.state.columns import slots_of
-from numafit_scheduler.state.index import Feed
-from numafit_scheduler.state.node_labels import NodeLabels
 
 MAX_PODS = 150_000  # as many as Kubernetes supports in a cluster
 

@@ -8,10 +8,10 @@ from numafit.kube.objects import Container, PodSpec, Resources
 from numafit.policy import TopologyPolicy
 from numafit.resources import CPU, MEMORY, PODS
 from numafit.zones import NodeState
+from numafit_scheduler.cache.indexes.totals import Totals
+from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.ledger import Fit
-from numafit_scheduler.state.node import NodeInfo
-from numafit_scheduler.state.totals import Totals
-from numafit_scheduler.state.zone_columns import pinned_free
+from numafit_scheduler.rules.numa.columns import pinned_free
 
 MAX_COMBINED = 4  # with more zones than this, only the roomiest are tried together
 

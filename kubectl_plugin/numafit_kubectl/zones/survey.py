@@ -13,11 +13,11 @@ from numafit.zones import Holding, Machine, NodeState
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import Result
 from numafit_kubectl.zones.largest import Size, largest_pods
+from numafit_scheduler.cache.columns import slots_of
+from numafit_scheduler.cache.indexes.node_labels import NodeLabels
+from numafit_scheduler.cache.indexes.totals import Totals
+from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.ledger.ledger import is_api_uid
-from numafit_scheduler.state.columns import slots_of
-from numafit_scheduler.state.node import NodeInfo
-from numafit_scheduler.state.node_labels import NodeLabels
-from numafit_scheduler.state.totals import Totals
 
 COLLECTIONS = (NODES_PATH, NRT_PATH, PODS_PATH)
 

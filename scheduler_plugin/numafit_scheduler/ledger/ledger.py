@@ -13,8 +13,8 @@ from numafit.zones import Holding, Machine
 from numafit_scheduler.ledger.bans import Bans
 from numafit_scheduler.ledger.delays import STALL_SECONDS, Delays
 from numafit_scheduler.ledger.entry import Entry
-from numafit_scheduler.ledger.outlook import Flight, Outlook
-from numafit_scheduler.ledger.tally import Tally
+from numafit_scheduler.ledger.matching import Tally
+from numafit_scheduler.ledger.possible_states import Flight, Outlook
 from numafit_scheduler.ledger.unlisted import charge_inits, group_memory
 from numafit_scheduler.pod import PodInfo
 

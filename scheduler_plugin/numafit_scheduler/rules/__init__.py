@@ -1,22 +1,22 @@
 """The rules. A node's rejection is put down to the first that objects, so those that count room come last."""
 
+from numafit_scheduler.framework.rule import Rule
 from numafit_scheduler.rules.balance import Balance
-from numafit_scheduler.rules.claims import ClaimedDomains, ClaimedRoom
 from numafit_scheduler.rules.cordon import Cordon
 from numafit_scheduler.rules.node_affinity import NodeAffinity
-from numafit_scheduler.rules.numa_binding import NumaBinding
-from numafit_scheduler.rules.pod_affinity import PodAffinity
-from numafit_scheduler.rules.ports import Ports
+from numafit_scheduler.rules.numa.binding import NumaBinding
+from numafit_scheduler.rules.numa.topology import Topology
+from numafit_scheduler.rules.pods.affinity import PodAffinity
+from numafit_scheduler.rules.pods.ports import Ports
+from numafit_scheduler.rules.pods.spread import Spread
+from numafit_scheduler.rules.reservations import ClaimedDomains, ClaimedRoom
 from numafit_scheduler.rules.resources import Resources
-from numafit_scheduler.rules.rule import Rule
-from numafit_scheduler.rules.spread import Spread
 from numafit_scheduler.rules.taints import Taints
-from numafit_scheduler.rules.topology import Topology
 from numafit_scheduler.rules.unsupported import Unsupported
-from numafit_scheduler.rules.volume_binding import VolumeBinding
-from numafit_scheduler.rules.volume_limits import VolumeLimits
-from numafit_scheduler.rules.volume_restrictions import VolumeRestrictions
-from numafit_scheduler.rules.volume_zone import VolumeZone
+from numafit_scheduler.rules.volumes.binding import VolumeBinding
+from numafit_scheduler.rules.volumes.limits import VolumeLimits
+from numafit_scheduler.rules.volumes.restrictions import VolumeRestrictions
+from numafit_scheduler.rules.volumes.zone import VolumeZone
 
 RULES: tuple[type[Rule], ...] = (
     Unsupported,

@@ -4,12 +4,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.columns import Mask, Numbers
+from numafit_scheduler.cache.indexes.totals import Totals
+from numafit_scheduler.framework.rule import Args, Rule
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.resources import DEFAULT_RESOURCES, ResourceWeight, scored_requests
-from numafit_scheduler.rules.rule import Args, Rule
-from numafit_scheduler.state.cluster import ClusterState
-from numafit_scheduler.state.columns import Mask, Numbers
-from numafit_scheduler.state.totals import Totals
 
 
 class BalanceArgs(Args, frozen=True):

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Set
 import numpy as np
 
 from numafit.kube.objects import Taint
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.columns import Mask, Table
+from numafit_scheduler.cache.index import Index
+from numafit_scheduler.cache.node import CORDON, NodeInfo
+from numafit_scheduler.framework.rule import Args, NodeRule, Objection
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.rules.rule import Args, NodeRule, Objection
 from numafit_scheduler.rules.taints import is_tolerated
-from numafit_scheduler.state.cluster import ClusterState
-from numafit_scheduler.state.columns import Mask, Table
-from numafit_scheduler.state.index import Index
-from numafit_scheduler.state.node import CORDON, NodeInfo
 
 _TAINT = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 

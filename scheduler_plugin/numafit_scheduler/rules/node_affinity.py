@@ -7,13 +7,13 @@ import numpy as np
 from msgspec import Meta, field
 
 from numafit.kube.objects import NodeSelector, NodeSelectorTerm, PodSpec, Requirement
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.columns import Mask, Numbers
+from numafit_scheduler.cache.indexes.node_labels import NodeLabels, keys_of, matches_terms
+from numafit_scheduler.cache.node import NodeInfo
+from numafit_scheduler.framework.checks import Verdict, all_of, objections
+from numafit_scheduler.framework.rule import Args, NodeRule, Objection
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.rules.rule import Args, NodeRule, Objection
-from numafit_scheduler.rules.verdicts import Verdict, all_of, objections
-from numafit_scheduler.state.cluster import ClusterState
-from numafit_scheduler.state.columns import Mask, Numbers
-from numafit_scheduler.state.node import NodeInfo
-from numafit_scheduler.state.node_labels import NodeLabels, keys_of, matches_terms
 
 _Constraint = tuple[frozenset[tuple[str, str]], NodeSelector | None]  # the node selector, and the required affinity
 

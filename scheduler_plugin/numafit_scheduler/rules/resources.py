@@ -11,12 +11,12 @@ from msgspec import Meta
 
 from numafit.demand import Amounts, Demand
 from numafit.resources import CPU, MEMORY, PODS, is_extended
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.columns import Mask, Numbers
+from numafit_scheduler.cache.events import Change
+from numafit_scheduler.cache.indexes.totals import Totals
+from numafit_scheduler.framework.rule import Args, Objection, Rule
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.rules.rule import Args, Objection, Rule
-from numafit_scheduler.state.cluster import ClusterState
-from numafit_scheduler.state.columns import Mask, Numbers
-from numafit_scheduler.state.events import Change
-from numafit_scheduler.state.totals import Totals
 
 _ALWAYS_SCORED = (CPU, MEMORY, "ephemeral-storage")  # the others only for a pod that asks for them
 

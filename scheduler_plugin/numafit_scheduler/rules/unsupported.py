@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from numafit_scheduler.cache.columns import Mask
+from numafit_scheduler.framework.rule import Objection, Rule, Why
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.rules.rule import Objection, Rule, Why
-from numafit_scheduler.state.columns import Mask
 
 
 class Unsupported(Rule):

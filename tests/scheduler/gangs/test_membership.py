@@ -3,7 +3,7 @@
 import pytest
 
 from numafit.kube.objects import PodGroup
-from numafit_scheduler.rules.rule import Why
+from numafit_scheduler.framework.rule import Why
 from tests.scheduler.rig import decoded, guaranteed, pod_group
 
 GATE = [{"name": "example.com/gate"}]

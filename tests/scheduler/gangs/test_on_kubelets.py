@@ -7,9 +7,9 @@ import pytest
 from testbed import wait_for
 from testbed.paper import GPU
 from testbed.programs import start_agent, start_scheduler
-from tests.scheduler.gangs.stage import GROUPS, NRTS, PODS, Stage
 from tests.scheduler.gangs.stream import Stream, random_job, start_node, start_nodes
 from tests.scheduler.rig import guaranteed
+from tests.scheduler.stage import GROUPS, NRTS, PODS, Stage
 
 SLOT = 16  # CPUs, which only one zone of each node has
 RESCUED = "numafit_scheduler_rescued_pods_total"

@@ -7,7 +7,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from tests.scheduler.exporters import EXPORTERS
+from tests.scheduler.ledger.exporters import EXPORTERS
 from tests.scheduler.ledger.world import MACHINES, STEPS, World
 
 REPORTERS = ("numafit", *EXPORTERS)

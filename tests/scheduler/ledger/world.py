@@ -20,7 +20,7 @@ from numafit_scheduler.ledger import Fit, judge
 from numafit_scheduler.pod import PLACEMENT_ANNOTATION
 from testbed import container, pod
 from testbed.paper import GPU, PaperNode, machine
-from tests.scheduler.exporters import exported
+from tests.scheduler.ledger.exporters import exported
 from tests.scheduler.rig import Rig, decoded
 
 NODE = "n1"

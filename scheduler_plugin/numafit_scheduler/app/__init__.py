@@ -1,0 +1,1 @@
+"""Flags, wiring, watches, leader election and the asyncio loop that drives the cycle."""

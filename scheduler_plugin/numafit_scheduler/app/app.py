@@ -1,0 +1,113 @@
+"""One running scheduler: its watches and endpoints from the start, and its writes only while it leads."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import time
+from typing import Any
+
+from numafit.endpoints import serve_endpoints
+from numafit.errors import SetupError
+from numafit.kube.client import Api
+from numafit.kube.watch import PROMPT, Watch
+from numafit.service import run_together
+from numafit_scheduler.app.leader import Elector
+from numafit_scheduler.app.loop import Scheduler
+from numafit_scheduler.app.options import SchedulerOptions
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.config import Config
+from numafit_scheduler.effects.metrics import RequestCounts
+from numafit_scheduler.effects.writer import Writer
+from numafit_scheduler.planning.planner import Planner
+
+FINISH_SECONDS = 15  # with the next, within a pod's default grace period
+RELEASE_SECONDS = 5
+GC_ALLOCATIONS = 20_000  # between collections. At Python's 700 they search the requests under way again and again
+
+log = logging.getLogger(__name__)
+
+
+class Replica:
+    def __init__(self, api: Api, options: SchedulerOptions, config: Config, elector: Elector | None) -> None:
+        self._options, self._elector = options, elector
+        cluster = ClusterState(time.monotonic, options.other_exporter_interval)
+        limits = config.client_connection
+        writer = Writer(api, limits.qps, limits.burst, self._may_write)
+        planner = Planner(cluster, config.profiles)
+        self._scheduler = Scheduler(planner, writer, config, options.pod_max_in_unschedulable_pods_duration)
+        self._watches: list[Watch[Any]] = [
+            Watch(
+                api,
+                feed.path,
+                feed.kind,
+                feed.put,
+                feed.drop,
+                malformed=feed.malformed,
+                on_status=self._take_stock,
+                optional=feed.optional,
+                timing=PROMPT,
+            )
+            for feed in cluster.feeds()
+        ]
+        self._synced = asyncio.Event()
+        self._leading = self._stopping = False
+        metrics, lease = self._scheduler.metrics, config.leader_election.resource_name
+        metrics.leading.labels(lease).set_function(lambda: self._leading and self._may_write())
+        metrics.synced.set_function(lambda: not self._problem())
+        metrics.registry.register(RequestCounts(api))
+        log.info("serving the scheduler name %s", " and ".join(planner.placers))
+
+    async def run(self) -> None:
+        work = asyncio.create_task(self._work())
+        try:
+            await asyncio.shield(work)
+        except asyncio.CancelledError:
+            await self._stop(work)
+            raise
+
+    async def _work(self) -> None:
+        registry = self._scheduler.metrics.registry
+        await run_together(
+            *(watch.run() for watch in self._watches),
+            serve_endpoints(self._options.listen, registry, self._scheduler.health, self._problem),
+            self._scheduler.run(),
+            self._lead(),
+        )
+
+    async def _lead(self) -> None:
+        gc.set_threshold(GC_ALLOCATIONS)
+        await self._synced.wait()
+        gc.freeze()  # a full collection over a large cluster's objects would stall the loop
+        if self._elector:
+            await self._elector.acquire(lambda: not self._problem())
+        self._leading = True
+        self._take_stock()
+        await run_together(self._scheduler.write(), *([self._elector.hold()] if self._elector else []))
+
+    async def _stop(self, work: asyncio.Task[None]) -> None:
+        """The watches go on to the last, since a gang's member may be waiting for the report that clears it."""
+        self._stopping = True
+        self._take_stock()
+        finished = await self._scheduler.binder.finish(FINISH_SECONDS)
+        work.cancel()
+        await asyncio.gather(work, return_exceptions=True)
+        # A bind whose outcome is open keeps the lease: the successor must not plan before it has landed.
+        if finished and self._elector:
+            with contextlib.suppress(TimeoutError, SetupError):
+                await asyncio.wait_for(self._elector.release(), RELEASE_SECONDS)
+
+    def _may_write(self) -> bool:
+        return self._elector is None or self._elector.is_leading()
+
+    def _take_stock(self) -> None:
+        """Plans made while a watch is broken would rest on old news."""
+        current = not self._problem()
+        if current and not self._synced.is_set():
+            self._synced.set()
+            log.info("the caches are synced")
+        self._scheduler.enable(current and self._leading and not self._stopping)
+
+    def _problem(self) -> str:
+        """A CRD that is missing holds only the pods that need it."""
+        return next((watch.problem for watch in self._watches if watch.problem and watch.served), "")

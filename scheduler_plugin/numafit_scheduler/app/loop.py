@@ -1,0 +1,182 @@
+"""The scheduler's loop: cluster state -> queue -> plan a unit -> commit -> bind."""
+
+import asyncio
+import contextlib
+import logging
+from collections import deque
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from math import inf
+
+from numafit.service import run_together
+from numafit_scheduler.cache.events import Change, Event, Unit
+from numafit_scheduler.cache.indexes.reservations import Claims
+from numafit_scheduler.cache.node import NodeInfo
+from numafit_scheduler.config import Config
+from numafit_scheduler.cycle import Cycle, Decision
+from numafit_scheduler.effects.binder import Binder
+from numafit_scheduler.effects.metrics import Metrics
+from numafit_scheduler.effects.pod_group_controller import GangKeeper
+from numafit_scheduler.effects.policy_audit import PolicyAudit
+from numafit_scheduler.effects.preemptor import Preemptor
+from numafit_scheduler.effects.recorder import Notice, Notices
+from numafit_scheduler.effects.writer import Writer
+from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.gangs.gang import Gang
+from numafit_scheduler.planning.planner import Hold, Planner
+from numafit_scheduler.pod import PodInfo
+
+SLICE_SECONDS = 0.005  # of planning, between turns for the watches and the binds
+SEARCH_SLICE_SECONDS = 0.02  # of a search for victims
+STUCK_SECONDS = 60
+# A new leader reports the refusals that it heard of this shortly before, as those may have had no leader to see them.
+HANDOVER_SECONDS = 60
+RECENT = timedelta(hours=1)  # a refused pod can lie about for months, and must not be reported at every start
+
+log = logging.getLogger(__name__)
+
+
+class Scheduler:
+    def __init__(self, planner: Planner, writer: Writer, config: Config, safety_net_seconds: float) -> None:
+        self._planner, self._cluster, self._clock = planner, planner.cluster, planner.cluster.clock
+        self._cycle = Cycle(planner, config.backoff_seconds, safety_net_seconds, SEARCH_SLICE_SECONDS)
+        self.metrics = metrics = Metrics(planner, self._cycle.queue)
+        self.binder = Binder(planner, writer, self._bound, self._failed)
+        self._notices = Notices(writer.another(), self.binder.idle, metrics.dropped_events.inc)
+        self._keeper = GangKeeper(planner, writer, self._notices, metrics)
+        self._preemptor = Preemptor(
+            self._cluster.index(Claims), writer, self._notices, metrics, self._preemption_failed
+        )
+        self._audit = PolicyAudit(self._cluster, self._notices, metrics)
+        metrics.unwritten.set_function(lambda: self._notices.backlog)
+        metrics.incomplete_gangs.set_function(lambda: len(self._keeper.incomplete))
+        self._leading = self._enabled = False
+        self._unreported: deque[tuple[float, PodInfo]] = deque(maxlen=1000)  # refusals heard of while not leading
+        self._turned_at = self._clock()
+        self._stirred = asyncio.Event()
+        self._cluster.on_change = self._stirred.set
+        self._cluster.on_error = lambda stage: metrics.internal_errors.labels(stage).inc()
+
+    async def run(self) -> None:
+        """A standby runs this too, without planning, so that it takes over with its ledgers and its queue warm."""
+        while True:
+            self._stirred.clear()
+            self._turned_at = self._clock()
+            self._absorb()
+            if self._can_plan() and self._plan_for_a_while():
+                await asyncio.sleep(0)
+            else:
+                await self._rest()
+
+    async def write(self) -> None:
+        """Only the leader runs this."""
+        self._leading = True
+        created_since = f"{datetime.now(UTC) - RECENT:%Y-%m-%dT%H:%M:%SZ}"
+        while self._unreported:
+            heard_at, pod = self._unreported.popleft()
+            if heard_at > self._clock() - HANDOVER_SECONDS and pod.created > created_since:
+                self._refused(pod)
+        await run_together(self._notices.run(), self._keeper.run(), self._preemptor.run())
+
+    def enable(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._stirred.set()
+
+    def health(self) -> str:
+        stuck = self._clock() - self._turned_at > STUCK_SECONDS
+        return f"the scheduling loop has not turned for {STUCK_SECONDS} s" if stuck else ""
+
+    def _can_plan(self) -> bool:
+        return self._enabled and self.binder.has_capacity
+
+    def _plan_for_a_while(self) -> bool:
+        """Returns whether there may be more to do."""
+        until = self._clock() + SLICE_SECONDS
+        while decision := self._cycle.step():
+            try:
+                self._carry_out(decision)
+            except Exception:
+                log.exception("cannot carry out a decision", extra={"unit": decision.unit.key})
+                self._cluster.on_error("planning")
+            if self._clock() > until:
+                return True
+        return False
+
+    async def _rest(self) -> None:
+        deadline = min(self._cluster.next_deadline, self._cycle.queue.next_deadline if self._can_plan() else inf)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(deadline - self._clock(), STUCK_SECONDS / 4)):
+                await self._stirred.wait()
+
+    def _absorb(self) -> None:
+        for event in self._cycle.absorb():
+            try:
+                self._hear(event)
+            except Exception:
+                log.exception("cannot take in the event %s", event)
+                self._cluster.on_error("event")
+
+    def _hear(self, event: Event) -> None:
+        if event.change is Change.ZONES and event.node:
+            self.binder.hear_of(event.node)
+            if self._enabled:
+                self._audit.look_at(event.node)
+        elif event.change is Change.POD_REFUSED and event.pod:
+            if self._leading:
+                self._refused(event.pod)
+            else:
+                self._unreported.append((self._clock(), event.pod))
+        elif isinstance(event.unit, Gang):
+            self._keeper.look_at(event.unit)
+
+    def _carry_out(self, decision: Decision) -> None:
+        if decision.attempt:
+            for placement in decision.attempt.placements:
+                self.binder.submit(placement)
+            self.metrics.count_attempt(decision.unit, decision.attempt, decision.started, decision.elapsed)
+        if decision.preemption:
+            self._preemptor.submit(decision.preemption)
+        if decision.holds:
+            self._tell(decision.unit, decision.holds)
+
+    def _tell(self, unit: Unit, holds: Sequence[Hold]) -> None:
+        for hold in holds:
+            level = logging.WARNING if hold.why is Why.ERROR else logging.DEBUG
+            log.log(level, "%s", hold.message, extra={"unit": unit.key, "reason": hold.why})
+            for pod in hold.pods:
+                self._notices.hold(pod, hold.why, hold.message)
+                if hold.why is Why.ERROR:
+                    self.metrics.count_error(pod)
+        if isinstance(unit, Gang) and holds[0].why is not Why.ERROR:
+            self._keeper.held(unit, holds[0])
+
+    def _preemption_failed(self, unit: Unit, message: str) -> None:
+        self._tell(unit, [self._cycle.fail(unit, self._planner.pending(unit), message)])
+        self._stirred.set()
+
+    def _bound(self, pod: PodInfo, node: NodeInfo) -> None:
+        self.metrics.count_bind(pod)
+        note = f"Successfully assigned {pod.key} to {node.name}{_in_zones(pod)}"
+        log.debug("%s", note, extra={"pod": pod.key, "node": node.name})
+        self._notices.about_pod(pod, Notice("Scheduled", "Binding", note, warning=False))
+        if gang := self._cluster.gangs.get(pod.group):
+            self._keeper.look_at(gang)
+
+    def _failed(self, pod: PodInfo, message: str) -> None:
+        unit = self._cluster.unit_of(pod)
+        self._tell(unit, [self._cycle.fail(unit, [pod], message)])
+
+    def _refused(self, pod: PodInfo) -> None:
+        if not self._planner.is_ours(pod):
+            return
+        note = f"numafit predicted admission on {pod.node}{_in_zones(pod)}, and the kubelet answered {pod.reason}"
+        log.warning("%s", note, extra={"pod": pod.key, "node": pod.node})
+        self.metrics.refusals.labels(pod.reason).inc()
+        self._notices.about_pod(pod, Notice("PredictionFailed", "Scheduling", note))
+        if gang := self._cluster.gangs.get(pod.group):
+            self._keeper.member_refused(gang, pod)
+
+
+def _in_zones(pod: PodInfo) -> str:
+    zones = pod.placement.zones if pod.placement else ()
+    return f", zone {'+'.join(map(str, zones))}" if zones else ""

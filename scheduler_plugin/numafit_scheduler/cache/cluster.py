@@ -1,0 +1,365 @@
+"""Takes in what the watches say, keeps the indexes and ledgers in step, and records what changed."""
+
+import heapq
+import logging
+from collections.abc import Callable, Iterator
+from math import inf
+from typing import Any, TypeVar
+
+import numpy as np
+
+from numafit.kube.objects import NODES_PATH, POD_GROUPS_PATH, PODS_PATH, Metadata, Node, Pod, PodGroup
+from numafit.nrt import NRT_PATH, MalformedReport, Nrt, decode
+from numafit_scheduler.cache.columns import Mask, Table
+from numafit_scheduler.cache.events import Change, Event, Unit
+from numafit_scheduler.cache.index import Feed, Index
+from numafit_scheduler.cache.node import EXISTS, READY, NodeInfo
+from numafit_scheduler.cache.time_limit import TimeLimit
+from numafit_scheduler.gangs.gang import Gang
+from numafit_scheduler.ledger import Ledger, Outlook
+from numafit_scheduler.ledger.ledger import MALFORMED
+from numafit_scheduler.pod import PodInfo
+
+AnyIndex = TypeVar("AnyIndex", bound=Index)
+
+log = logging.getLogger(__name__)
+
+
+class ClusterState:
+    """Call `review` after a batch of changes and before planning."""
+
+    def __init__(self, clock: Callable[[], float], other_exporter_interval: float = 60) -> None:
+        self.clock = clock
+        self.nodes: dict[str, NodeInfo] = {}
+        self.slots: dict[int, NodeInfo] = {}
+        self.pods: dict[str, PodInfo] = {}
+        self.gangs: dict[str, Gang] = {}
+        self.size = 8  # the length of every column
+        self.present: Mask = np.zeros(self.size, np.bool_)  # the slots that have a Node
+        self.on_change: Callable[[], None] = lambda: None
+        self.on_error: Callable[[str], None] = lambda stage: None
+        self.time_limit = TimeLimit()
+        self._interval = other_exporter_interval
+        self._indexes: dict[type[Index], Index] = {}
+        self._hooks: dict[str, list[Callable[..., None]]] = {name: [] for name in _HOOKS}
+        self._tables: list[Table[Any]] = []
+        self._free_slots: list[int] = []
+        self._events: list[Event] = []
+        self._unreviewed: dict[NodeInfo, None] = {}
+        self._deadlines: list[tuple[float, str]] = []
+
+    # What rules build on. They do so before the first object arrives.
+
+    def index(self, kind: type[AnyIndex]) -> AnyIndex:
+        if kind not in self._indexes:
+            index = self._indexes[kind] = kind(self)
+            for name, hooks in self._hooks.items():
+                if getattr(kind, name) is not getattr(Index, name):
+                    hooks.append(getattr(index, name))
+        return self._indexes[kind]  # type: ignore[return-value]
+
+    def table(self, fill: float, dtype: type, *rows: int) -> Table[Any]:
+        self._tables.append(Table(fill, dtype, *rows, self.size))
+        return self._tables[-1]
+
+    def feeds(self) -> Iterator[Feed]:
+        yield Feed(NODES_PATH, Node, self.put_node, self.drop_node)
+        yield Feed(
+            NRT_PATH, Nrt, self.put_nrt, self.drop_nrt, lambda m, why: self._put_bad_nrt(m.name, why), optional=True
+        )
+        yield Feed(PODS_PATH, Pod, self.put_pod, self.drop_pod)
+        yield Feed(POD_GROUPS_PATH, PodGroup, self.put_group, self.drop_group, self._put_bad_group, optional=True)
+        for index in self._indexes.values():
+            yield from index.feeds()
+
+    # Events
+
+    def announce(self, event: Event) -> None:
+        if event.node:
+            event.node.revision += 1
+        self._events.append(event)
+        self.on_change()
+
+    def review(self) -> list[Event]:
+        """Brings the ledgers up to date, and returns what has changed since the last call."""
+        now = self.clock()
+        while self._deadlines and self._deadlines[0][0] <= now:
+            time, name = heapq.heappop(self._deadlines)
+            if (node := self.nodes.get(name)) and node.review_at == time:
+                node.review_at, self._unreviewed[node] = inf, None
+        for node in list(self._unreviewed):
+            try:
+                self.review_node(node)
+            except Exception:
+                log.exception("cannot bring the node %s up to date", node.name)
+                self.on_error("event")
+        events, self._events = self._events, []
+        return events
+
+    def review_node(self, node: NodeInfo) -> None:
+        if node not in self._unreviewed:
+            return
+        del self._unreviewed[node]
+        ledger = node.ledger
+        try:
+            ledger.review(self.clock())
+        except Exception as error:  # an NRT can be well formed and still describe no real machine
+            log.exception("cannot use the NRT %s", node.name)
+            ledger.drop_report(f"{MALFORMED}: {error!r}")
+            ledger.review(self.clock())
+        self._review_at_deadline(node)
+        outlook, delays = ledger.outlook if node.ready else None, ledger.delays
+        standing: tuple[object, ...] = (node.exists, node.distrust, delays.stalled, delays.stuck_pods)
+        standing += (ledger.bans.version, delays.stuck_releases) if outlook else ()
+        has_news = outlook != node.outlook or standing != node.standing
+        if has_news:
+            node.evidence, node.standing = node.evidence + 1, standing
+            self.set_outlook(node, outlook)
+            self.announce(Event(Change.ZONES, node))
+        for hook in self._hooks["ledger_reviewed"]:
+            hook(node, has_news)
+        if not node.exists and ledger.empty:
+            self._free(node)
+
+    def _review_at_deadline(self, node: NodeInfo) -> None:
+        if (time := node.ledger.deadline) != node.review_at:
+            node.review_at = time
+            if time < inf:
+                heapq.heappush(self._deadlines, (time, node.name))
+        if len(self._deadlines) > 4 * len(self.nodes):  # most have been overtaken by later reviews
+            self._deadlines = sorted((n.review_at, n.name) for n in self.nodes.values() if n.review_at < inf)
+
+    @property
+    def next_deadline(self) -> float:
+        return self._deadlines[0][0] if self._deadlines else inf
+
+    # Nodes and their reports
+
+    def put_node(self, node: Node) -> None:
+        self._update_node(self._node(node.metadata.name), node)
+
+    def drop_node(self, name: str) -> None:
+        self._update_node(self._node(name), None)
+
+    def put_nrt(self, nrt: Nrt) -> None:
+        try:
+            report = decode(nrt)
+        except MalformedReport as error:
+            self._put_bad_nrt(nrt.metadata.name, str(error))
+        else:
+            self._ledger(nrt.metadata.name).put_report(report)
+
+    def drop_nrt(self, name: str) -> None:
+        self._ledger(name).drop_report()
+
+    def _put_bad_nrt(self, name: str, why: str) -> None:
+        self._ledger(name).drop_report(f"{MALFORMED}: {why}")
+
+    def _update_node(self, node: NodeInfo, now: Node | None) -> None:
+        if fields := node.update(now):
+            self.present[node.slot] = node.exists
+            for hook in self._hooks["node_changed"]:
+                hook(node, fields)
+            self.announce(Event(Change.NODE, node, keys=fields))
+        if EXISTS in fields or READY in fields or not node.exists:
+            self._unreviewed[node] = None
+
+    def _ledger(self, name: str) -> Ledger:
+        """For writing to."""
+        node = self._node(name)
+        self._unreviewed[node] = None
+        self.on_change()
+        return node.ledger
+
+    def _node(self, name: str) -> NodeInfo:
+        if (node := self.nodes.get(name)) is None:
+            slot = heapq.heappop(self._free_slots) if self._free_slots else len(self.slots)
+            if slot == self.size:
+                self.size += max(8, self.size // 8)
+                self.present = np.pad(self.present, (0, self.size - slot))
+                for table in self._tables:
+                    table.grow(*table.shape[:-1], self.size)
+            node = self.nodes[name] = self.slots[slot] = NodeInfo(name, slot, Ledger(self._interval))
+        return node
+
+    def _free(self, node: NodeInfo) -> None:
+        del self.nodes[node.name], self.slots[node.slot]
+        heapq.heappush(self._free_slots, node.slot)
+        for table in self._tables:
+            table.clear_slot(node.slot)
+
+    # Pods
+
+    def put_pod(self, now: Pod) -> None:
+        if (pod := self.pods.get(now.metadata.key)) is None:
+            pod = self.pods[now.metadata.key] = PodInfo(now)
+            self._join(pod)
+            self._renominate(pod, "")
+            self._arrive(pod, now.spec.node_name)
+            self._note_refusal(pod)
+        elif pod.node and (now.spec.node_name or pod.assumed):
+            self._update_placed(pod, now)
+        else:
+            before = _placing_terms(pod)
+            self._update(pod, now)
+            if before != _placing_terms(pod):  # and not just its condition
+                self._arrive(pod, now.spec.node_name)
+                self._note_refusal(pod)
+
+    def drop_pod(self, key: str) -> None:
+        if pod := self.pods.pop(key, None):
+            if pod.node:
+                self._depart(pod)
+                self._ledger(pod.node).drop(pod, self.clock())
+            pod.terminating, pod.assumed, pod.nominated, nominated = True, False, "", pod.nominated
+            self._renominate(pod, nominated)
+            self.announce(Event(Change.UNIT, unit=pod))
+            self._leave(pod, pod.group)
+
+    def withdraw(self, pod: PodInfo) -> None:
+        """Ends the charge of an assumed pod that is known not to be bound."""
+        if pod.assumed and self.pods.get(pod.key) is pod:
+            self._depart(pod)
+            self._ledger(pod.node).cancel(pod)
+            pod.node, pod.assumed, pod.in_turn, pod.placement = "", False, False, None
+            self._renominate(pod, pod.nominated)
+            self._announce_unit(pod)
+
+    def take_turn(self, pod: PodInfo) -> None:
+        """A member that waited for its turn is about to be bound."""
+        if pod.in_turn:
+            pod.in_turn = False
+            self._ledger(pod.node).take_turn(pod, self.clock())
+
+    def unit_of(self, pod: PodInfo) -> Unit:
+        return self.gangs.get(pod.group, pod)
+
+    def _announce_unit(self, pod: PodInfo) -> None:
+        if gang := self.gangs.get(pod.group):
+            gang.update(pod)
+        self.announce(Event(Change.UNIT, pod=pod, unit=gang or pod))
+
+    def _update_placed(self, pod: PodInfo, now: Pod) -> None:
+        if now.spec.node_name not in ("", pod.node):  # someone else's bind came first
+            self.withdraw(pod)
+            self.put_pod(now)
+            return
+        before, was_assumed, was_refused = (pod.phase, pod.admitted, pod.grace_seconds), pod.assumed, pod.refused
+        leaving = (now.finished, now.metadata.deletion_timestamp is not None) != (pod.finished, pod.terminating)
+        changed = leaving or pod.differs_from(now)
+        if changed:
+            self._depart(pod)
+        self._update(pod, now)
+        pod.assumed = not now.spec.node_name
+        if not pod.assumed:
+            self.take_turn(pod)  # someone else may have bound it here
+        if changed:
+            self._arrive(pod, pod.node)
+        elif before != (pod.phase, pod.admitted, pod.grace_seconds) or pod.refused != was_refused:
+            self._ledger(pod.node).put(pod, self.clock())
+            if pod.group:
+                self._announce_unit(pod)
+        if was_assumed and not pod.assumed:
+            node = self.nodes[pod.node]
+            node.ledger.put(pod, self.clock())  # this changes no outlook, so it is spared a review
+            self._review_at_deadline(node)
+            self.announce(Event(Change.POD_BOUND, node, pod, keys=(pod.uid,)))
+        if not was_refused:
+            self._note_refusal(pod)
+
+    def _note_refusal(self, pod: PodInfo) -> None:
+        """After a relist or a restart, a pod can be refused already when it is first seen on its node."""
+        if pod.refused and pod.placement and pod.node:
+            self._ledger(pod.node).ban(pod, self.clock())
+            self.announce(Event(Change.POD_REFUSED, self.nodes[pod.node], pod))
+
+    def _update(self, pod: PodInfo, now: Pod) -> None:
+        group, nominated = pod.group, pod.nominated
+        pod.update(now)
+        self._renominate(pod, nominated)
+        if pod.group != group:
+            self.announce(Event(Change.UNIT, unit=pod))
+            self._leave(pod, group)
+            self._join(pod)
+
+    def _renominate(self, pod: PodInfo, before: str) -> None:
+        for hook in self._hooks["nomination_changed"] if pod.nominated or before else ():
+            hook(pod)
+
+    def _arrive(self, pod: PodInfo, name: str) -> None:
+        if name:
+            self._ledger(name).put(pod, self.clock())
+            pod.node = name
+            if not pod.finished:
+                self.attach(pod, self.nodes[name])
+                self.announce(Event(Change.POD_ARRIVED, self.nodes[name], pod))
+        self._announce_unit(pod)
+
+    def _depart(self, pod: PodInfo) -> None:
+        if pod in (node := self.nodes[pod.node]).pods:
+            self.detach(pod, node)
+            self.announce(Event(Change.POD_LEFT, node, pod, keys=(pod.uid,)))
+
+    # The steps that a trial takes too. They raise no events.
+
+    def attach(self, pod: PodInfo, node: NodeInfo) -> None:
+        node.pods[pod] = None
+        for hook in self._hooks["pod_added"]:
+            hook(pod, node)
+
+    def detach(self, pod: PodInfo, node: NodeInfo) -> None:
+        del node.pods[pod]
+        for hook in self._hooks["pod_removed"]:
+            hook(pod, node)
+
+    def set_outlook(self, node: NodeInfo, outlook: Outlook | None) -> None:
+        node.outlook = outlook
+        for hook in self._hooks["outlook_changed"]:
+            hook(node)
+
+    # Gangs
+
+    def put_group(self, group: PodGroup) -> None:
+        gang = self._gang(group.metadata.key)
+        before = gang.group
+        gang.set_group(group)
+        if before is None or _terms(before) != _terms(group):
+            self.announce(Event(Change.UNIT, unit=gang))
+
+    def drop_group(self, key: str, problem: str = "") -> None:
+        gang = self._gang(key)
+        gang.set_group(None, problem)
+        self._touch(gang)
+
+    def _put_bad_group(self, metadata: Metadata, why: str) -> None:
+        self.drop_group(metadata.key, why)
+
+    def _join(self, pod: PodInfo) -> None:
+        if pod.group:
+            gang = self._gang(pod.group)
+            gang.join(pod, self.clock())
+            self._touch(gang, pod)
+
+    def _leave(self, pod: PodInfo, key: str) -> None:
+        if key:
+            self.gangs[key].leave(pod)
+            self._touch(self.gangs[key], pod)
+
+    def _gang(self, key: str) -> Gang:
+        return self.gangs.get(key) or self.gangs.setdefault(key, Gang(key))
+
+    def _touch(self, gang: Gang, member: PodInfo | None = None) -> None:
+        if not (gang.group or gang.problem or gang.members):
+            del self.gangs[gang.key]
+        self.announce(Event(Change.UNIT, pod=member, unit=gang))
+
+
+def _placing_terms(pod: PodInfo) -> object:
+    return pod.spec, pod.labels, pod.annotations, pod.problem, pod.pending
+
+
+def _terms(group: PodGroup) -> object:
+    return group.metadata.uid, group.metadata.annotations, group.spec
+
+
+_HOOKS = ("node_changed", "ledger_reviewed", "outlook_changed", "pod_added", "pod_removed", "nomination_changed")

@@ -1,0 +1,169 @@
+"""The scheduler's metrics, under kube-scheduler's names where it has one."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from numafit.admission import Reason
+from numafit.kube.client import Api
+from numafit_scheduler.cache.events import Unit
+from numafit_scheduler.cache.indexes.reservations import Claims
+from numafit_scheduler.cache.node import NOT_READY
+from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.gangs.gang import Gang
+from numafit_scheduler.ledger.ledger import MALFORMED, NO_REPORT, OVERDUE, STALE, STALLED
+from numafit_scheduler.planning.planner import Plan, Planner
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.queue.queue import Queue
+from numafit_scheduler.rules.numa.policy_index import NumaPolicies
+
+_DISTRUST = {
+    "": "trusted",
+    NO_REPORT: "missing",
+    MALFORMED: "malformed",
+    STALE: "stale",
+    OVERDUE: "overdue",
+    NOT_READY: "not_ready",
+    STALLED: "stalled",
+}
+
+
+class Metrics(Collector):
+    def __init__(self, planner: Planner, queue: Queue) -> None:
+        self._planner, self._queue = planner, queue
+        self.registry = registry = CollectorRegistry()
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(name, text, labels, registry=registry)
+
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(name, text, labels, registry=registry)
+
+        def histogram(name: str, text: str, first: float, count: int, *labels: str) -> Histogram:
+            return Histogram(name, text, labels, buckets=[first * 2**n for n in range(count)], registry=registry)
+
+        # Looking a series up by its labels costs more than counting in it, so the busy ones are cached.
+        name, text = "scheduler_schedule_attempts", "Attempts to place a pod."
+        self._attempts = cache(counter(name, text, "profile", "result").labels)
+        name, text = "scheduler_scheduling_attempt_duration_seconds", "The time of one attempt, with its bind."
+        self._attempt_time = cache(histogram(name, text, 0.001, 15, "profile", "result").labels)
+        name, text = "scheduler_scheduling_algorithm_duration_seconds", "The time to plan one pod or one whole gang."
+        self._planning_time = histogram(name, text, 0.000125, 18)
+        name, text = "scheduler_pod_scheduling_sli_duration_seconds", "From a pod's joining the queue to its bind."
+        self._pod_time = cache(histogram(name, text, 0.01, 20, "attempts").labels)
+        self._pod_attempts = histogram("scheduler_pod_scheduling_attempts", "The attempts that a pod took.", 1, 5)
+        self.synced = gauge("numafit_scheduler_synced", "1 while every watch is current.")
+        self.leading = gauge("leader_election_master_status", "1 while this replica schedules.", "name")
+        self.gang_attempts = counter("numafit_scheduler_gang_attempts", "Searches for a gang's places.", "result")
+        self.broken_gangs = counter("numafit_scheduler_broken_gangs", "Gangs that were left half bound.", "cause")
+        self.incomplete_gangs = gauge("numafit_scheduler_incomplete_gangs", "Gangs half bound past their timeout.")
+        self.refusals = counter("numafit_scheduler_kubelet_refusals", "Pods of ours that a kubelet refused.", "reason")
+        self.rescued = counter("numafit_scheduler_rescued_pods", "Pods that only the periodic retry placed.")
+        self.preemptions = counter("scheduler_preemption_attempts", "Preemptions that went on to evict.")
+        self.victims = Histogram(
+            "scheduler_preemption_victims",
+            "The pods evicted by one preemption.",
+            buckets=[2**power for power in range(7)],
+            registry=registry,
+        )
+        self.broken_policies = counter("numafit_scheduler_broken_numa_policies", "NUMA policies seen to be broken.")
+        self._policies, self._claims = planner.cluster.index(NumaPolicies), planner.cluster.index(Claims)
+        self.dropped_events = counter("numafit_scheduler_dropped_events", "Events that could not be written.")
+        self.internal_errors = counter("numafit_scheduler_internal_errors", "Faults of numafit's own.", "stage")
+        self.unwritten = gauge("numafit_scheduler_unwritten_notices", "Events and conditions yet to be written.")
+        # An alert on `increase` misses a counter's first step unless the series was there before.
+        for reason in (Reason.TOPOLOGY, Reason.SMT, Reason.UNEXPECTED):
+            self.refusals.labels(reason)
+        for cause in ("timeout", "refused"):
+            self.broken_gangs.labels(cause)
+        for stage in ("event", "planning", "gang"):
+            self.internal_errors.labels(stage)
+        for profile in planner.placers:
+            for result in ("scheduled", "unschedulable", "error"):
+                self._attempts(profile, result)
+        registry.register(self)
+
+    def count_attempt(self, unit: Unit, plan: Plan, started: float, elapsed: float) -> None:
+        queue = self._queue
+        self._planning_time.observe(elapsed)
+        if unit in queue.netted:
+            queue.netted.remove(unit)
+            self.rescued.inc(len(plan.placements))
+        if isinstance(unit, Gang) and (plan.placements or any(hold.diagnoses or hold.missing for hold in plan.holds)):
+            self.gang_attempts.labels("scheduled" if plan.placements else "unschedulable").inc()
+        for placement in plan.placements:
+            stay = queue.stay_of(placement.pod)
+            stay.tried_at, stay.attempts = started, stay.attempts + 1
+        for hold in (hold for hold in plan.holds if hold.why is not Why.ERROR):
+            profile = hold.pods[0].spec.scheduler_name
+            self._attempts(profile, "unschedulable").inc(len(hold.pods))
+            self._attempt_time(profile, "unschedulable").observe(elapsed)
+            for pod in hold.pods if hold.why is not Why.GANG else ():
+                queue.stay_of(pod).attempts += 1
+
+    def count_bind(self, pod: PodInfo) -> None:
+        self._attempts(pod.spec.scheduler_name, "scheduled").inc()
+        if stay := self._queue.stays.pop(pod, None):
+            now = self._planner.cluster.clock()
+            self._attempt_time(pod.spec.scheduler_name, "scheduled").observe(now - stay.tried_at)
+            self._pod_time(stay.attempts if stay.attempts < 15 else "15+").observe(now - stay.since)
+            self._pod_attempts.observe(stay.attempts)
+
+    def count_error(self, pod: PodInfo) -> None:
+        self._attempts(pod.spec.scheduler_name, "error").inc()
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        planner, queue = self._planner, self._queue
+        queues: Tally[str] = Tally(dict.fromkeys(("active", "backoff", "unschedulable"), 0))
+        queues["gated"] = sum(
+            p.unplaced and not p.pending and planner.is_ours(p) for p in planner.cluster.pods.values()
+        )
+        for name, units in (("active", queue.active), ("backoff", queue.deferred)):
+            queues[name] += sum(len(planner.pending(unit)) for unit in units)
+        held: Tally[str] = Tally(dict.fromkeys(Why, 0))
+        by_zones = 0
+        for unit, ticket in queue.lot.tickets.items():
+            for hold in ticket.holds:
+                queues["unschedulable"] += 0 if unit in queue.active or unit in queue.deferred else len(hold.pods)
+                held[hold.why] += len(hold.pods)
+                by_zones += len(hold.pods) * hold.blocked_by_zones
+        reports: Tally[str] = Tally(dict.fromkeys(_DISTRUST.values(), 0))
+        causes = (node.distrust.partition(": ")[0] for node in planner.cluster.nodes.values() if node.exists)
+        reports.update(_DISTRUST.get(cause, "other") for cause in causes)
+
+        yield _family("scheduler_pending_pods", "Pods that wait, by queue.", "queue", queues)
+        yield _family("numafit_scheduler_held_pods", "Parked pods, by their condition's reason.", "reason", held)
+        yield _family("numafit_scheduler_nodes", "Nodes, by the state of their report.", "report", reports)
+        timed_out = Tally({name: placer.count_timed_out() for name, placer in planner.placers.items()})
+        text = "Nodes that have been untrusted for longer than topologyWaitSeconds, and count as not fitting."
+        yield _family("numafit_scheduler_timed_out_nodes", text, "profile", timed_out)
+        claims = Tally(preemption=0, starvation=0)
+        claims.update("preemption" if claim.evicts else "starvation" for claim in self._claims.by_unit.values())
+        yield _family("numafit_scheduler_claims", "Pods and gangs for which room is kept.", "kind", claims)
+        text = "CPUs, bytes or devices that are free in exclusive zones."
+        yield _family("numafit_scheduler_withheld_resources", text, "resource", self._policies.withheld())
+        text = "Pods that fit some node's totals and not its zones. An autoscaler adds no node for them."
+        yield GaugeMetricFamily("numafit_scheduler_pods_blocked_by_zones", text, by_zones)
+
+
+class RequestCounts(Collector):
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        labels, host = ["code", "method", "host"], self._api.credentials.server.partition("://")[2]
+        family = CounterMetricFamily("rest_client_requests", "Requests to the API server.", labels=labels)
+        for (method, status), count in self._api.answers.items():
+            family.add_metric([str(status or "<error>"), method, host], count)
+        yield family
+
+
+def _family(name: str, text: str, label: str, counts: Tally[str]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(name, text, labels=[label])
+    for value, count in counts.items():
+        family.add_metric([str(value)], count)
+    return family

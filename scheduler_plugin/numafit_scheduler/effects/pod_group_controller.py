@@ -1,0 +1,170 @@
+"""Looks after gangs outside planning: their status, their events, and those that are left half bound."""
+
+import asyncio
+import logging
+from http import HTTPStatus
+from math import inf
+
+from msgspec import Struct
+
+from numafit.kube.client import MERGE_PATCH, ApiError, object_path
+from numafit.kube.objects import POD_GROUPS_PATH, PodGroup, PodGroupStatus
+from numafit_scheduler.effects.eviction import evict
+from numafit_scheduler.effects.metrics import Metrics
+from numafit_scheduler.effects.recorder import REPEAT_SECONDS, Notice, Notices
+from numafit_scheduler.effects.writer import Writer
+from numafit_scheduler.gangs.gang import Gang
+from numafit_scheduler.gangs.status import status_of
+from numafit_scheduler.planning.planner import Hold, Planner
+from numafit_scheduler.pod import PodInfo
+
+EVICT_ANNOTATION = "numafit/evict-incomplete"
+BATCH_SECONDS = 0.5
+RETRY_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+class _Record(Struct):
+    """What is remembered of one PodGroup. A new one under the same name starts afresh."""
+
+    uid: str
+    partial_since: float = inf
+    unsaid: Hold | None = None
+    said: tuple[str, str] = ("", "")  # the last event's reason for waiting, and its message
+    said_at: float = -inf
+    written: tuple[str, PodGroupStatus] | None = None  # the last status written, and over which version
+    timer: asyncio.Handle | None = None
+    timer_due: float = inf
+
+
+class GangKeeper:
+    def __init__(self, planner: Planner, writer: Writer, notices: Notices, metrics: Metrics) -> None:
+        self._planner, self._writer, self._notices, self._metrics = planner, writer, notices, metrics
+        self._clock = planner.cluster.clock
+        self._records: dict[Gang, _Record] = {}
+        self._changed: dict[Gang, None] = {}
+        self._has_work = asyncio.Event()
+        self.incomplete: set[Gang] = set()  # partial for longer than their timeout
+
+    def look_at(self, gang: Gang) -> None:
+        record = self._records.get(gang)
+        if record and not (gang.group and gang.group.metadata.uid == record.uid):
+            del self._records[gang]
+            self._changed.pop(gang, None)
+            self.incomplete.discard(gang)
+        if gang.group:
+            self._records.setdefault(gang, _Record(gang.group.metadata.uid))
+            self._changed[gang] = None
+            self._has_work.set()
+
+    def held(self, gang: Gang, hold: Hold) -> None:
+        self.look_at(gang)
+        if record := self._records.get(gang):
+            record.unsaid = hold
+
+    def member_refused(self, gang: Gang, pod: PodInfo) -> None:
+        self._metrics.broken_gangs.labels("refused").inc()
+        note = f'the kubelet of {pod.node} refused the member "{pod.name}" with {pod.reason}'
+        self._tell(gang, pod, Notice("MemberRefused", "Scheduling", note))
+
+    async def run(self) -> None:
+        while True:
+            await self._has_work.wait()
+            await asyncio.sleep(BATCH_SECONDS)
+            self._has_work.clear()
+            await self._tend_changed()
+
+    async def _tend_changed(self) -> None:
+        gangs, self._changed = self._changed, {}
+        for gang in gangs:
+            if gang.group and (record := self._records.get(gang)):
+                try:
+                    await self._tend(gang, gang.group, record)
+                except ApiError as error:
+                    if error.status != HTTPStatus.NOT_FOUND:
+                        log.warning("cannot tend the gang: %s", error, extra={"gang": gang.key})
+                        self._look_within(RETRY_SECONDS, gang, record)
+                except Exception:
+                    log.exception("cannot tend the gang", extra={"gang": gang.key})
+                    self._planner.cluster.on_error("gang")
+
+    async def _tend(self, gang: Gang, group: PodGroup, record: _Record) -> None:
+        member = next(filter(self._planner.is_ours, gang.members), None)
+        self._say_why_it_waits(gang, record)
+        await self._watch_partial(gang, group, record, member)
+        # A group whose members all belong to another scheduler is left to that one.
+        if member or not gang.members:
+            placers = [self._planner.placer_of(member)] if member else self._planner.placers.values()
+            if all(placer.profile.gang_args.manage_pod_group_status for placer in placers):
+                await self._write_status(gang, group, record)
+
+    def _say_why_it_waits(self, gang: Gang, record: _Record) -> None:
+        hold, record.unsaid = record.unsaid, None
+        if not self._planner.pending(gang):
+            record.said = ("", "")
+        elif hold and hold.pods[0].pending and record.said != (hold.why, hold.message):
+            if hold.why == record.said[0] and (left := record.said_at + REPEAT_SECONDS - self._clock()) > 0:
+                record.unsaid = hold
+                self._look_within(left, gang, record)
+            else:
+                record.said, record.said_at = (hold.why, hold.message), self._clock()
+                self._tell(gang, hold.pods[0], Notice("FailedScheduling", "Scheduling", hold.message))
+
+    async def _watch_partial(self, gang: Gang, group: PodGroup, record: _Record, member: PodInfo | None) -> None:
+        """A member whose bind has not got through does not count, or binds that keep failing would go unnoticed."""
+        placed = list(gang.placed())
+        bound = sum(not pod.assumed for pod in placed)
+        if bound < len(placed):  # no event tells of the bind's arrival
+            self._look_within(BATCH_SECONDS, gang, record)
+        if not (member and bound and bound + gang.succeeded() < gang.quorum):
+            record.partial_since = inf
+            self.incomplete.discard(gang)
+            return
+        now, timeout = self._clock(), self._planner.timeout(gang, member)
+        record.partial_since = min(record.partial_since, now)
+        if (left := record.partial_since + timeout - now) > 0:
+            self._look_within(left, gang, record)
+            return
+        evicts = group.metadata.annotations.get(EVICT_ANNOTATION) == "true"
+        note = f'only {bound} of the {gang.quorum} members of "{gang.name}" have had a node for {timeout:g} s'
+        if gang not in self.incomplete:
+            self.incomplete.add(gang)
+            self._metrics.broken_gangs.labels("timeout").inc()
+            advice = "; evicting them" if evicts else f'; annotate the group {EVICT_ANNOTATION}: "true" to evict them'
+            self._tell(gang, member, Notice("GangIncomplete", "Scheduling", note + advice))
+            log.warning("%s", note, extra={"gang": gang.key})
+        for pod in placed if evicts else ():
+            if self._planner.is_ours(pod):
+                await evict(self._writer, pod, "GangIncomplete", note)
+
+    async def _write_status(self, gang: Gang, group: PodGroup, record: _Record) -> None:
+        metadata = group.metadata
+        # The watch may not have brought the last write back yet.
+        before = (
+            record.written[1] if record.written and record.written[0] == metadata.resource_version else group.status
+        )
+        if (status := status_of(gang, before)) != before:
+            counts = {"running": status.running, "succeeded": status.succeeded, "failed": status.failed}
+            fields = {"phase": status.phase, "occupiedBy": status.occupied_by or None, **counts}
+            path = object_path(POD_GROUPS_PATH, metadata.name, metadata.namespace) + "/status"
+            await self._writer.request(
+                "PATCH", path, {"metadata": {"uid": metadata.uid}, "status": fields}, MERGE_PATCH
+            )
+            record.written = (metadata.resource_version, status)
+
+    def _look_within(self, seconds: float, gang: Gang, record: _Record) -> None:
+        """Each look asks for the next, so only the soonest need be kept."""
+        loop = asyncio.get_running_loop()
+        if loop.time() + seconds < record.timer_due:
+            if record.timer:
+                record.timer.cancel()
+            record.timer, record.timer_due = loop.call_later(seconds, self._look, gang, record), loop.time() + seconds
+
+    def _look(self, gang: Gang, record: _Record) -> None:
+        record.timer, record.timer_due = None, inf
+        self.look_at(gang)
+
+    def _tell(self, gang: Gang, member: PodInfo, notice: Notice) -> None:
+        if gang.group:
+            self._notices.about_group(gang.group, notice, member.spec.scheduler_name)

@@ -1,0 +1,174 @@
+"""Events and PodScheduled conditions. They give way to binds, and under load they are merged and bounded."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from datetime import UTC, datetime
+from http import HTTPStatus
+from math import inf
+
+from msgspec import Struct
+
+from numafit.kube.client import NO_VERDICT, STRATEGIC_PATCH, ApiError, collection_path, object_path
+from numafit.kube.objects import PODS_PATH, PodGroup
+from numafit.service import run_together
+from numafit_scheduler.effects.writer import Writer
+from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.pod import SCHEDULED, PodInfo
+
+EVENTS_PATH = "/apis/events.k8s.io/v1/events"
+MAX_EVENTS = 10_000  # of each type
+MAX_NOTE_BYTES = 1024  # the API server's limit
+WRITERS = 4
+GIVE_WAY_SECONDS = 0.25  # how long each write waits for the binds to pause
+SETTLE_SECONDS = 1.0  # most waits for evidence or for members end sooner, and then cost no write
+REPEAT_SECONDS = 5.0  # between two messages to one pod that have the same reason
+OUTAGE_SECONDS = 1.0  # between a writer's tries while the API server gives no answer
+
+log = logging.getLogger(__name__)
+
+
+class Notice(Struct, frozen=True, gc=False):
+    reason: str
+    action: str
+    note: str
+    warning: bool = True
+
+
+class _Posting(Struct, frozen=True, gc=False):
+    regarding: dict[str, str]
+    scheduler: str
+    notice: Notice
+    time_ns: int
+
+
+class Notices:
+    def __init__(self, writer: Writer, binds_idle: asyncio.Event, on_dropped: Callable[[], None]) -> None:
+        self._writer, self._binds_idle, self._on_dropped = writer, binds_idle, on_dropped
+        self._instance = socket.gethostname()[:100]
+        self._holds: dict[PodInfo, tuple[Why, str]] = {}  # the newest for each pod, until it is written
+        self._timers: dict[PodInfo, tuple[float, asyncio.Handle]] = {}  # and when each is due
+        self._due: deque[PodInfo] = deque()
+        # Apart, so that a flood of Scheduled events can neither delay a warning nor push it out.
+        self._warnings: deque[_Posting] = deque(maxlen=MAX_EVENTS)
+        self._events: deque[_Posting] = deque(maxlen=MAX_EVENTS)
+        self._has_work = asyncio.Event()
+
+    @property
+    def backlog(self) -> int:
+        return len(self._holds) + len(self._warnings) + len(self._events)
+
+    def hold(self, pod: PodInfo, why: Why, message: str) -> None:
+        """Says why a pod is Pending, unless its condition says so when the time comes to write."""
+        said = pod.condition
+        if pod not in self._holds or pod in self._timers:
+            repeat = said is not None and said.reason == why
+            delay = REPEAT_SECONDS if repeat else SETTLE_SECONDS if why in (Why.EVIDENCE, Why.GANG) else 0
+            self._release_within(pod, delay)
+        self._holds[pod] = (why, message)
+
+    def about_pod(self, pod: PodInfo, notice: Notice, scheduler: str = "") -> None:
+        regarding = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+        self._post(regarding, scheduler or pod.spec.scheduler_name, notice)
+
+    def about_group(self, group: PodGroup, notice: Notice, scheduler: str) -> None:
+        metadata = group.metadata
+        regarding = {"namespace": metadata.namespace, "name": metadata.name, "uid": metadata.uid}
+        self._post({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", **regarding}, scheduler, notice)
+
+    async def run(self) -> None:
+        await run_together(*(self._write_forever() for _ in range(WRITERS)))
+
+    def _release_within(self, pod: PodInfo, delay: float) -> None:
+        loop = asyncio.get_running_loop()
+        due, timer = self._timers.get(pod, (inf, None))  # uvloop's handle for a delay of 0 cannot tell its time
+        if loop.time() + delay < due:
+            if timer:
+                timer.cancel()
+            self._timers[pod] = loop.time() + delay, loop.call_later(delay, self._release, pod)
+
+    def _release(self, pod: PodInfo) -> None:
+        del self._timers[pod]
+        self._due.append(pod)
+        self._has_work.set()
+
+    def _post(self, regarding: dict[str, str], scheduler: str, notice: Notice) -> None:
+        self._enqueue(_Posting(regarding, scheduler, notice, time.time_ns()))
+
+    def _enqueue(self, posting: _Posting) -> None:
+        line = self._warnings if posting.notice.warning else self._events
+        if len(line) == MAX_EVENTS:
+            self._on_dropped()
+        line.append(posting)
+        self._has_work.set()
+
+    async def _write_forever(self) -> None:
+        while True:
+            await self._has_work.wait()
+            if not self._binds_idle.is_set():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._binds_idle.wait(), GIVE_WAY_SECONDS)
+            while self._due and not self._due[0].pending:
+                del self._holds[self._due.popleft()]
+            if self._due:
+                await self._write_condition(self._due.popleft())
+            elif line := self._warnings or self._events:
+                await self._write_event(line.popleft())
+            else:
+                self._has_work.clear()
+
+    async def _write_condition(self, pod: PodInfo) -> None:
+        why, message = self._holds.pop(pod)
+        said = pod.condition
+        if said and (said.reason, said.message) == (why, message):
+            return
+        condition: dict[str, object] = {"type": SCHEDULED, "status": "False", "reason": why, "message": message}
+        if said is None:
+            condition["lastTransitionTime"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        if pod.generation:
+            condition["observedGeneration"] = pod.generation
+        # The version keeps a late write from marking a bound pod as unscheduled.
+        patch = {"metadata": {"resourceVersion": pod.version}, "status": {"conditions": [condition]}}
+        path = object_path(PODS_PATH, pod.name, pod.namespace) + "/status"
+        try:
+            await self._writer.request("PATCH", path, patch, STRATEGIC_PATCH)
+        except ApiError as error:
+            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                log.warning("cannot write the condition: %s", error, extra={"pod": pod.key})
+            if pod not in self._holds:
+                self._holds[pod] = (why, message)
+                self._release_within(pod, SETTLE_SECONDS if error.status == HTTPStatus.CONFLICT else REPEAT_SECONDS)
+            if error.status in NO_VERDICT:
+                await asyncio.sleep(OUTAGE_SECONDS)
+        else:
+            self.about_pod(pod, Notice("FailedScheduling", "Scheduling", message))
+
+    async def _write_event(self, posting: _Posting) -> None:
+        regarding, notice = posting.regarding, posting.notice
+        event = {
+            "apiVersion": "events.k8s.io/v1",
+            "kind": "Event",
+            "metadata": {"name": f"{regarding['name'][:200].rstrip('.-')}.{posting.time_ns:x}"},
+            "eventTime": datetime.fromtimestamp(posting.time_ns / 1e9, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "reportingController": posting.scheduler,
+            "reportingInstance": self._instance,
+            "regarding": regarding,
+            "type": "Warning" if notice.warning else "Normal",
+            "reason": notice.reason,
+            "action": notice.action,
+            "note": notice.note.encode()[:MAX_NOTE_BYTES].decode(errors="ignore"),
+        }
+        try:
+            await self._writer.request("POST", collection_path(EVENTS_PATH, regarding["namespace"]), event)
+        except ApiError as error:
+            if error.status in NO_VERDICT:
+                self._enqueue(posting)
+                await asyncio.sleep(OUTAGE_SECONDS)
+            elif error.status != HTTPStatus.CONFLICT:  # which says that an earlier try got through
+                self._on_dropped()
+                about = f"{regarding['namespace']}/{regarding['name']}"
+                log.warning("cannot write an event: %s", error, extra={"regarding": about})

@@ -1,0 +1,1 @@
+"""What a rule implements, and what it answers with."""

@@ -1,0 +1,134 @@
+"""The interface of a rule: which nodes pass, why the rest do not, a score, and what could change the answer."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from enum import StrEnum
+from typing import Any, ClassVar, Generic, TypeVar
+
+from msgspec import Struct
+
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.columns import Mask, Numbers
+from numafit_scheduler.cache.events import Change, Event, Topic
+from numafit_scheduler.cache.indexes.reservations import Claim
+from numafit_scheduler.cache.node import NodeInfo
+from numafit_scheduler.effects.writer import Writer
+from numafit_scheduler.pod import PodInfo
+
+C = TypeVar("C", bound=Hashable)
+
+
+class Why(StrEnum):
+    """The reason of the PodScheduled condition. Of several, the last in this list is given."""
+
+    NO_ROOM = "Unschedulable"  # the one that autoscalers and preemption act on
+    EVIDENCE = "WaitingForTopology"
+    GANG = "WaitingForGang"
+    UNSUPPORTED = "Unsupported"
+    ERROR = "SchedulerError"
+
+
+class Objection(Struct, frozen=True, gc=False):
+    cause: str  # reads after "on 4 nodes,", and is the same on each of them
+    detail: str = ""  # one node's figures
+    why: Why = Why.NO_ROOM
+
+    def __str__(self) -> str:
+        return f"{self.cause} ({self.detail})" if self.detail else self.cause
+
+
+class Args(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """The base of what a profile can set. A `__post_init__` refuses a value by raising ValueError."""
+
+    def notices(self) -> Iterable[str]:
+        """About settings that are accepted and have no effect."""
+        return ()
+
+
+class Rule:
+    """One is made for each profile. What it learns from the cluster it keeps in an Index, which profiles share.
+
+    Masks and scores are columns over all node slots. The caller does not write to them, so they can be cached.
+    """
+
+    name: ClassVar[str]  # of kube-scheduler's plugin, by which a profile knows it
+    optional: ClassVar[bool] = True  # False for one that no profile can name or disable
+    weight: ClassVar[int] = 0
+    args_type: ClassVar[type[Args]] = Args
+    wakes: ClassVar[frozenset[Change]] = frozenset()  # the kinds of event that are put to `is_helped`
+    counts_room: ClassVar[bool] = False  # it objects only to a node's lack of room, so only that node's events matter
+    is_local: ClassVar[bool] = True  # a pod on one node cannot change the answer for another node
+
+    def __init__(self, cluster: ClusterState, args: Any) -> None:
+        self.cluster = cluster
+
+    def serve(self, scheduler_name: str, filters: Sequence["Rule"]) -> None:
+        """Says which profile this one was made for, and which rules filter there."""
+
+    def filter(self, pod: PodInfo) -> Mask | None:
+        """The nodes that may pass, or None if the rule has nothing to say about this pod."""
+        return None
+
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
+        """Why `filter` left these nodes out. Called only when no node fits. A node may have several objections."""
+        return ()
+
+    def confirm(self, pod: PodInfo, node: NodeInfo) -> Objection | None:
+        """The test that is too slow for all nodes. It is put to the best ones, until one passes."""
+        return None
+
+    def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
+        """From 0 to 100 on the feasible nodes, and any finite value elsewhere. None if they are all alike."""
+        return None
+
+    def exact_score(self, pod: PodInfo, node: NodeInfo) -> float | None:
+        """For a confirmed node, where `score` was an estimate."""
+        return None
+
+    def after_evictions(self, pod: PodInfo) -> Mask | None:
+        """The nodes that could pass if pods were evicted, or None for all. The others are not searched for victims."""
+        return self.filter(pod)
+
+    def ties_nodes(self, pod: PodInfo) -> bool:
+        """Whether, for this pod, a pod on one node can change the answer for another."""
+        return not self.is_local
+
+    def reaches_far(self, pod: PodInfo) -> bool:
+        """Whether `harms` has anything to say when this pod is the newcomer or the claimant."""
+        return False
+
+    def harms(self, pod: PodInfo, claim: Claim) -> Mask | None:
+        """For a rule that is not local: the nodes on which the pod would cost a claimant its place."""
+        return None
+
+    def shape(self, pod: PodInfo) -> Hashable:
+        """What the answer depends on besides the pod's spec, whose volumes are left out of a gang member's shape."""
+        return None
+
+    def topics(self, pod: PodInfo) -> Iterable[Topic]:
+        """The node fields and labels on which the answer depends. A change to one, on any node, wakes the pod."""
+        return ()
+
+    def is_helped(self, pod: PodInfo, event: Event) -> bool:
+        """Whether an event of a kind in `wakes` could help a pod that this rule objected to."""
+        return True
+
+    async def prepare(self, pod: PodInfo, node: NodeInfo, writer: Writer) -> None:
+        """What must be done in the cluster before the bind. An ApiError makes the bind fail."""
+
+
+class NodeRule(Rule, Generic[C]):
+    """One that compares a constraint of the pod with the Node object alone.
+
+    Pods with the same constraint share one look at a node that has changed, and none of them is tried unless it passes.
+    """
+
+    def constraint(self, pod: PodInfo) -> C:
+        raise NotImplementedError
+
+    def fields(self, constraint: C) -> Iterable[str]:
+        """Those of the Node that `admits` reads, and the keys of the labels."""
+        raise NotImplementedError
+
+    def admits(self, constraint: C, node: NodeInfo) -> bool:
+        """What `filter` says of this node."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""What a gang is, and how each way of declaring one is read."""

@@ -1,0 +1,177 @@
+"""Finds places for enough members of a gang at once: by the scores if that works, and else by a bounded search."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+
+from numafit.bits import ids_of, mask_of
+from numafit_scheduler.cache.indexes.totals import Totals
+from numafit_scheduler.cache.node import NodeInfo
+from numafit_scheduler.cache.time_limit import OutOfTime
+from numafit_scheduler.cache.trial import Trial
+from numafit_scheduler.framework.rule import Rule, Why
+from numafit_scheduler.planning.diagnosis import Diagnosis
+from numafit_scheduler.planning.packing import Packing, Shape
+from numafit_scheduler.planning.placer import Placer, Search
+from numafit_scheduler.pod import PodInfo
+
+MAX_ORDERS = 4
+MAX_RESTART_STEPS = 256  # members placed in fresh starts, besides those for each member
+RESTART_STEPS_PER_MEMBER = 4
+
+
+class GangSearch:
+    """Members go hardest first, each to its best node. A shape that is left without a place goes first next time."""
+
+    def __init__(self, trial: Trial, placer_of: Callable[[PodInfo], Placer]) -> None:
+        self._trial, self._placer_of = trial, placer_of
+        self.most_placed = 0
+        self.obstacle: Diagnosis | None = None  # what stopped the next member, where the search came furthest
+        self.waits: list[Diagnosis] = []  # dead ends that evidence may open
+        self.rules: dict[tuple[Rule, PodInfo], None] = {}  # those that had a say, with a member of each shape judged
+        self._steps = 0
+        self._is_local = True
+
+    @property
+    def why(self) -> Why:
+        """After a failure."""
+        if self.obstacle and self.obstacle.why not in (Why.NO_ROOM, Why.EVIDENCE):
+            return self.obstacle.why
+        return Why.EVIDENCE if self.waits else Why.NO_ROOM
+
+    def run(self, members: Sequence[PodInfo], need: int) -> bool:
+        """On success the trial holds `need` placements. On failure it is as it was.
+
+        Once the first order has failed, running out of time only ends the search for a better one.
+        """
+        depth = self._trial.depth
+        try:
+            return self._take_seats(members, need) or self._search_orders(members, need)
+        except OutOfTime:
+            self._trial.undo_to(depth)
+            if self.obstacle is None:
+                raise
+            return False
+
+    def _take_seats(self, members: Sequence[PodInfo], need: int) -> bool:
+        """A gang for which room is kept has a plan already, and one that another search might not find."""
+        placer, depth = self._placer_of(members[0]), self._trial.depth
+        claim, wanted = placer.claims.by_unit.get(placer.cluster.unit_of(members[0])), set(members)
+        seats = [(pod, node) for pod, node in claim.seats.items() if pod in wanted][:need] if claim else []
+        for pod, node in seats if len(seats) == need else ():
+            if not (node.exists and node.name not in pod.failed_on and self._search(pod).accepts(node)):
+                self._trial.undo_to(depth)
+                return False
+            self._trial.place(pod, node)
+        return len(seats) == need
+
+    def _search_orders(self, members: Sequence[PodInfo], need: int) -> bool:
+        first_order = shapes = self._hardest_first(members, elastic=need < len(members))
+        tried: list[list[Shape]] = []
+        too_many: dict[PodInfo, int] = {}  # for each shape, how many found no place with the cluster to themselves
+        while shapes not in tried and len(tried) < MAX_ORDERS:
+            tried.append(shapes)
+            counts = self._fill(shapes, need, set())
+            if sum(counts) == need:
+                return True
+            too_many[shapes[0][0]] = len(shapes[0]) - counts[0]
+            if self._is_local and len(members) - sum(too_many.values()) < need:
+                return False
+            short = [shape for shape, count in zip(shapes, counts, strict=False) if count < len(shape)]
+            stuck = next((shape for shape in short if shape is not shapes[0]), shapes[-1])
+            shapes = [stuck, *(shape for shape in shapes if shape is not stuck)]
+        if not self._is_local and any(self._start_elsewhere(order, need) for order in tried):
+            return True
+        nodes = self._placer_of(members[0]).cluster.slots
+        return len(shapes) > 1 and Packing(self._trial, self._search, first_order, need).run(nodes)
+
+    def _hardest_first(self, members: Sequence[PodInfo], elastic: bool) -> list[Shape]:
+        """Where some members can be left out, priority says which."""
+        shapes = shapes_of(members, self._placer_of)
+        if len(shapes) > 1:
+            largest: dict[str, int] = {}
+            for resource, amount in (each for shape in shapes for each in shape[0].demand.totals):
+                largest[resource] = max(amount, largest.get(resource, 1))
+
+            def ease(shape: Shape) -> tuple[int, int, float]:
+                search = self._search(pod := shape[0])
+                self._note_rules(search, pod)
+                size = sum(amount / largest[resource] for resource, amount in pod.demand.totals)
+                return -pod.priority * elastic, int(np.count_nonzero(search.feasible)), -size
+
+            shapes.sort(key=ease)
+        return shapes
+
+    def _fill(self, shapes: list[Shape], need: int, bad_starts: set[NodeInfo]) -> list[int]:
+        """How many of each shape found a place, as far as it went. A failure adds its nodes to `bad_starts`."""
+        counts: list[int] = []
+        taken: list[NodeInfo] = []
+        left = sum(map(len, shapes))
+        for shape in shapes:
+            before, left = len(taken), left - len(shape)
+            for pod in shape[: need - before]:
+                search = self._search(pod)
+                node = next((node for node in search.nodes() if taken or node not in bad_starts), None)
+                self._note_rules(search, shape[0])
+                if node is None:
+                    if taken or not bad_starts:
+                        self._note_dead_end(search, len(taken), need - len(taken) - left)
+                    break
+                self._trial.place(pod, node)
+                taken.append(node)
+            counts.append(len(taken) - before)
+            if len(taken) == need:
+                return counts
+            if len(taken) + left < need:
+                break
+        self._trial.undo(len(taken))
+        bad_starts.update(taken)
+        return counts
+
+    def _start_elsewhere(self, shapes: list[Shape], need: int) -> bool:
+        """Under affinity or spreading the first member decides for the rest, as when it picks their rack."""
+        bad_starts: set[NodeInfo] = set()
+        while self._steps < MAX_RESTART_STEPS + RESTART_STEPS_PER_MEMBER * need:
+            placed = sum(self._fill(shapes, need, bad_starts))
+            if placed in (0, need):
+                return placed == need
+            self._steps += placed
+        return False
+
+    def _search(self, pod: PodInfo) -> Search:
+        return self._placer_of(pod).search(pod)
+
+    def _note_rules(self, search: Search, pod: PodInfo) -> None:
+        for rule in search.rules:
+            self.rules[rule, pod] = None
+        self._is_local = self._is_local and search.is_local
+
+    def _note_dead_end(self, search: Search, placed: int, short: int) -> None:
+        is_furthest = self.obstacle is None or placed > self.most_placed
+        if is_furthest or not self.waits:
+            # No report will end a doubt that is of our own making.
+            own = mask_of(each.node.slot for each in self._trial.placements if each.basis and each.basis.settled)
+            diagnosis = search.diagnose(own)
+            if is_furthest:
+                self.most_placed, self.obstacle = placed, diagnosis
+            if diagnosis.why is Why.EVIDENCE and self._room_in_doubt(diagnosis, own) >= max(1, short):
+                self.waits.append(diagnosis)
+
+    def _room_in_doubt(self, diagnosis: Diagnosis, own: int) -> float:
+        """How many such members evidence could still admit. One doubtful node must not hide a lack of ten."""
+        cluster = self._placer_of(diagnosis.pod).cluster
+        doubtful = 0
+        for rejection in diagnosis.rejections:
+            doubtful |= rejection.slots if rejection.objection.why is Why.EVIDENCE else 0
+        slots = list(ids_of(doubtful & ~own))
+        totals = cluster.index(Totals)
+        free, needs = totals.free, totals.must_fit(diagnosis.pod)
+        fitting = [free[r][slots] // float(amount) for r, amount in needs if amount and r in free]
+        return float(np.min(fitting, axis=0).clip(1).sum()) if fitting else 0
+
+
+def shapes_of(members: Sequence[PodInfo], placer_of: Callable[[PodInfo], Placer]) -> list[Shape]:
+    shapes: dict[Hashable, Shape] = {}
+    for pod in members:
+        shapes.setdefault(placer_of(pod).shape_of(pod), []).append(pod)
+    return list(shapes.values())

@@ -1,0 +1,192 @@
+"""Finds the nodes for one pod, best first: filter all, score all, then confirm the best few."""
+
+from collections.abc import Hashable, Iterator
+from math import inf
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.columns import Mask, Numbers, as_bits, as_mask
+from numafit_scheduler.cache.indexes.reservations import Claims
+from numafit_scheduler.cache.node import NodeInfo
+from numafit_scheduler.config import Profile
+from numafit_scheduler.framework.rule import Objection, Rule, Why
+from numafit_scheduler.planning.diagnosis import Diagnosis, Rejection
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.rules import RULES
+from numafit_scheduler.rules.numa.topology import Topology
+from numafit_scheduler.rules.numa.waits import Waits
+
+SHORTLIST = 4  # how many nodes are confirmed in search of one that lives up to its estimated score
+_TOLERANCE = 0.5
+_LAST_RESORT = 1e12
+
+
+class Placer:
+    """The rules of one profile."""
+
+    def __init__(self, cluster: ClusterState, profile: Profile) -> None:
+        self.cluster, self.profile = cluster, profile
+        filters, weights = {*profile.filters, *(kind.name for kind in RULES if not kind.optional)}, profile.weights
+        kinds = [kind for kind in RULES if kind.name in filters or weights.get(kind.name)]
+        rules = [kind(cluster, profile.args(kind.name)) for kind in kinds]
+        self.filters = [rule for rule in rules if rule.name in filters]
+        for rule in rules:
+            rule.serve(profile.name, self.filters)
+        self.claims, self.waits = cluster.index(Claims), cluster.index(Waits)
+        self.wait_seconds: int = profile.args(Topology.name).topology_wait_seconds
+        self.confirmers = [rule for rule in self.filters if _overrides(rule, "confirm")]
+        self.preparers = [rule for rule in self.filters if _overrides(rule, "prepare")]
+        self.scorers = [
+            (rule, weights[rule.name]) for rule in rules if weights.get(rule.name) and _overrides(rule, "score")
+        ]
+
+    def search(self, pod: PodInfo, among: Mask | None = None) -> "Search":
+        return Search(self, pod, self.cluster.present if among is None else self.cluster.present & among)
+
+    def shape_of(self, pod: PodInfo) -> Hashable:
+        """Labels are left out: operators give each member its own, and only rules that are not local read them."""
+        if not pod.spec.volumes:
+            return msgspec.msgpack.encode((pod.spec, pod.annotations))
+        spec = msgspec.msgpack.encode((replace(pod.spec, volumes=()), pod.annotations))
+        return spec, *(rule.shape(pod) for rule in self.filters)
+
+    def could_pass(self, pod: PodInfo) -> Mask:
+        """The nodes on which evictions might let the pod pass."""
+        passes = self.cluster.present
+        for rule in self.filters:
+            if (mask := rule.after_evictions(pod)) is not None:
+                passes = passes & mask
+        return passes
+
+    def answering(self) -> Mask:
+        """The nodes whose report is trusted, and those that need none. Nothing is evicted on the others."""
+        return next((rule.answering() for rule in self.filters if isinstance(rule, Topology)), self.cluster.present)
+
+    def count_timed_out(self) -> int:
+        late = self.waits.ends(self.wait_seconds) <= self.cluster.clock()
+        return int(np.count_nonzero(self.cluster.present & ~self.answering() & late))
+
+
+class Search:
+    """Valid while the cluster is as it was at the start. A trial may change it between steps, if it changes it back."""
+
+    def __init__(self, placer: Placer, pod: PodInfo, among: Mask) -> None:
+        self._placer, self._pod, self._among = placer, pod, among
+        placer.cluster.time_limit.check()
+        self._masks = [(rule, mask) for rule in placer.filters if (mask := rule.filter(pod)) is not None]
+        self._objections: dict[tuple[Rule, str], Rejection] = {}
+        self.feasible = among.copy()  # before confirmation
+        for _, mask in self._masks:
+            self.feasible &= mask
+
+    @property
+    def rules(self) -> list[Rule]:
+        """Those that had a say."""
+        return [rule for rule, _ in self._masks] + [rule for rule, _ in self._objections]
+
+    @property
+    def is_local(self) -> bool:
+        """Whether pods on other nodes have no bearing on the answer for a node."""
+        return not any(rule.ties_nodes(self._pod) for rule in self.rules)
+
+    def nodes(self) -> Iterator[NodeInfo]:
+        """Every node that passes all rules. The one on which room is kept for the pod comes first."""
+        if not self.feasible.any():
+            return
+        seat = self._placer.claims.seat_of(self._pod) if self._placer.claims else None
+        if seat and seat.name in self._pod.failed_on:
+            seat = None
+        if seat and self.accepts(seat):
+            yield seat
+        scores, parts = self._score()
+        if seat:
+            scores[seat.slot] = -inf
+        shortlist: list[tuple[float, NodeInfo]] = []
+        while True:
+            slot = int(scores.argmax())
+            estimate = float(scores[slot])
+            if shortlist and (len(shortlist) == SHORTLIST or shortlist[0][0] >= estimate - _TOLERANCE):
+                yield shortlist.pop(0)[1]
+            elif estimate == -inf:
+                return
+            else:
+                scores[slot] = -inf
+                self._placer.cluster.time_limit.check()
+                if self.confirms(node := self._placer.cluster.slots[slot]):
+                    shortlist.append((estimate + self._correction(node, parts), node))
+                    shortlist.sort(key=lambda each: -each[0])
+
+    def accepts(self, node: NodeInfo) -> bool:
+        return bool(self.feasible[node.slot]) and self.confirms(node)
+
+    def confirms(self, node: NodeInfo) -> bool:
+        for rule in self._placer.confirmers:
+            if objection := rule.confirm(self._pod, node):
+                self._note(self._objections, rule, objection, 1 << node.slot)
+                return False
+        return True
+
+    def diagnose(self, in_trial: int = 0) -> Diagnosis:
+        """Once `nodes` has run out. Each node is put down to the first rule that objects to it.
+
+        `in_trial` has a bit for each node that is unsettled only by the trial under way, and so is not late.
+        """
+        found: dict[tuple[Rule, str], Rejection] = {}
+        left = self._among
+        for rule, mask in self._masks:
+            if (rejected := left & ~mask).any():
+                left = left & mask
+                for objection, nodes in rule.explain(self._pod, rejected):
+                    self._note(found, rule, objection, as_bits(nodes))
+        for rejection in self._objections.values():
+            self._note(found, rejection.rule, rejection.objection, rejection.slots)
+        diagnosis = Diagnosis(self._pod, int(np.count_nonzero(self._among)), tuple(found.values()))
+        return self._with_bounded_wait(diagnosis, in_trial) if diagnosis.why is Why.EVIDENCE else diagnosis
+
+    def _with_bounded_wait(self, diagnosis: Diagnosis, in_trial: int) -> Diagnosis:
+        """A node that has given no answer in time counts as one that does not fit."""
+        seconds, until = self._placer.wait_seconds, -inf
+        ends = self._placer.waits.ends(seconds)
+        late = as_bits(ends <= self._placer.cluster.clock()) & ~in_trial
+        rejections = []
+        for rejection in diagnosis.rejections:
+            rule, objection, slots = rejection.rule, rejection.objection, rejection.slots
+            if objection.why is Why.EVIDENCE and slots & late:
+                over = Objection(f"the wait of {seconds} s is over, and {objection.cause}", objection.detail)
+                rejections.append(Rejection(rule, over, slots & late, timed_out=True))
+                slots &= ~late
+            if slots:
+                rejections.append(Rejection(rule, objection, slots))
+            if objection.why is Why.EVIDENCE and slots & ~in_trial:
+                until = max(until, float(ends[as_mask(len(ends), slots & ~in_trial)].max()))
+        return replace(diagnosis, rejections=tuple(rejections), until=inf if until == -inf else until)
+
+    def _score(self) -> tuple[Numbers, list[tuple[Rule, int, Numbers]]]:
+        scorers, pod = self._placer.scorers, self._pod
+        parts = [
+            (rule, weight, part) for rule, weight in scorers if (part := rule.score(pod, self.feasible)) is not None
+        ]
+        scores = np.where(self.feasible, 0.0, -inf)
+        for _, weight, part in parts:
+            scores += part if weight == 1 else part * weight
+        for name in pod.failed_on:
+            if node := self._placer.cluster.nodes.get(name):
+                scores[node.slot] -= _LAST_RESORT
+        return scores, parts
+
+    def _correction(self, node: NodeInfo, parts: list[tuple[Rule, int, Numbers]]) -> float:
+        exact = ((weight, rule.exact_score(self._pod, node), part) for rule, weight, part in parts)
+        return sum(weight * (score - float(part[node.slot])) for weight, score, part in exact if score is not None)
+
+    @staticmethod
+    def _note(found: dict[tuple[Rule, str], Rejection], rule: Rule, objection: Objection, slots: int) -> None:
+        if slots:
+            first = found.get((rule, objection.cause), Rejection(rule, objection, 0))
+            found[rule, objection.cause] = Rejection(rule, first.objection, first.slots | slots)
+
+
+def _overrides(rule: Rule, method: str) -> bool:
+    return getattr(type(rule), method) is not getattr(Rule, method)

@@ -1,0 +1,65 @@
+"""PodDisruptionBudgets."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from msgspec import field
+
+from numafit.kube.objects import Fields, LabelSelector, Object
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.index import Feed, Index
+from numafit_scheduler.cache.indexes.selection import Catalogue, Selection, marks_of, requirements_of
+from numafit_scheduler.pod import PodInfo
+
+BUDGETS_PATH = "/apis/policy/v1/poddisruptionbudgets"
+
+
+class _Spec(Fields, frozen=True):
+    selector: LabelSelector | None = None
+
+
+class _Status(Fields, frozen=True):
+    disruptions_allowed: int = 0
+    disrupted_pods: dict[str, str] = {}  # whose eviction the budget has counted already
+
+
+class PodDisruptionBudget(Object, frozen=True):
+    spec: _Spec = _Spec()
+    status: _Status = field(default_factory=_Status)
+
+
+class Budgets(Index):
+    def __init__(self, cluster: ClusterState) -> None:
+        super().__init__(cluster)
+        self._budgets: dict[str, tuple[Selection, _Status]] = {}
+        self._catalogue: Catalogue[str] = Catalogue()
+
+    def feeds(self) -> Iterator[Feed]:
+        yield Feed(BUDGETS_PATH, PodDisruptionBudget, self.put, self._drop)
+
+    def put(self, budget: PodDisruptionBudget) -> None:
+        """To kube-scheduler an empty selector covers no pod, though to the eviction API it covers all."""
+        self._drop(key := budget.metadata.key)
+        if budget.spec.selector and (requirements := requirements_of(budget.spec.selector)):
+            selection = Selection(requirements, frozenset({budget.metadata.namespace}))
+            self._budgets[key] = selection, budget.status
+            self._catalogue.add(key, selection)
+
+    def _drop(self, key: str) -> None:
+        if self._budgets.pop(key, None):
+            self._catalogue.remove(key)
+
+    def violated_by(self, pods: Iterable[PodInfo]) -> set[PodInfo]:
+        """Those that a budget has no room for, if the pods are evicted in this order."""
+        if not self._budgets:
+            return set()
+        spent: Counter[str] = Counter()
+        violating = set()
+        for pod in pods:
+            for key in self._catalogue.candidates(marks_of(pod)) if pod.labels else ():
+                selection, status = self._budgets[key]
+                if selection.describes(pod) and pod.name not in status.disrupted_pods:
+                    spent[key] += 1
+                    if spent[key] > status.disruptions_allowed:
+                        violating.add(pod)
+        return violating

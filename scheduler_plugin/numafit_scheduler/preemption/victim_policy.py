@@ -1,0 +1,115 @@
+"""Which pods may be counted on to leave for a unit, and what their going costs."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from numafit.demand import Demand
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.pod import GROUP_LABEL, PodInfo
+from numafit_scheduler.preemption.budgets import Budgets
+
+Cost = tuple[Any, ...]  # what counts most comes first, and the last element only breaks ties
+
+_DAEMON_LABEL = "pod-template-generation"  # which only the DaemonSet controller sets
+_NOBODY = -(1 << 32)  # below every priority
+
+
+class Leavers:
+    evicts: bool
+    below: float  # only pods of lower priority than this
+
+    def __init__(self, group: str) -> None:
+        self._group = group
+
+    def includes(self, pod: PodInfo) -> bool:
+        """A gang's own members never leave for it."""
+        return not (pod.terminating or (self._group and pod.group == self._group))
+
+    def dearest_first(self, pods: Iterable[PodInfo]) -> list[PodInfo]:
+        """Of equals the small come first, so that fewer and larger pods are left to go."""
+        pods = list(pods)
+        sizes = {demand: _size(demand) for demand in {pod.demand for pod in pods}}
+        return sorted(pods, key=lambda pod: (self._cheapness(pod), sizes[pod.demand], pod.created))
+
+    def cost(self, pods: Collection[PodInfo]) -> Cost:
+        raise NotImplementedError
+
+    def _cheapness(self, pod: PodInfo) -> Cost:
+        return tuple(-part for part in self.cost([pod])[:-1])
+
+
+class Evicted(Leavers):
+    """kube-scheduler's order: budgets violated, highest priority, number, sum of priorities, then the youngest."""
+
+    evicts = True
+
+    def __init__(self, cluster: ClusterState, below: int, group: str) -> None:
+        super().__init__(group)
+        self.below, self._cluster, self._budgets = below, cluster, cluster.index(Budgets)
+        self.being_bound: set[PodInfo] = set()  # those that were passed over for no other reason
+        self._gangs: dict[str, tuple[int, int, int, int]] = {}
+
+    def includes(self, pod: PodInfo) -> bool:
+        if pod.spec.priority >= self.below or not super().includes(pod):
+            return False
+        if pod.assumed:
+            self.being_bound.add(pod)
+        return not pod.assumed
+
+    def dearest_first(self, pods: Iterable[PodInfo]) -> list[PodInfo]:
+        ordered = super().dearest_first(pods)
+        protected = self._budgets.violated_by(ordered)
+        return sorted(ordered, key=lambda pod: pod not in protected) if protected else ordered
+
+    def cost(self, pods: Collection[PodInfo]) -> Cost:
+        """A gang that is taken below its quorum is lost whole."""
+        broken = {}
+        for key, taken in Counter(group for pod in pods if (group := pod.group)).items():
+            spare, *loss = self._gangs.get(key) or self._gangs.setdefault(key, self._describe(key))
+            if 0 <= spare < taken:
+                broken[key] = loss
+        lost = [pod.spec.priority for pod in pods if not (broken and pod.group in broken)]
+        highest, count, total = max(lost, default=_NOBODY), len(lost), sum(lost)
+        for its_highest, its_count, its_total in broken.values():
+            highest, count, total = max(highest, its_highest), count + its_count, total + its_total
+        oldest = min((pod.created for pod in pods), default="")
+        return len(self._budgets.violated_by(pods)), highest, count, total, [-ord(char) for char in oldest]
+
+    def _cheapness(self, pod: PodInfo) -> Cost:
+        """For a pod of no gang this is a short cut to the same."""
+        if GROUP_LABEL in pod.labels:
+            return super()._cheapness(pod)
+        return (
+            -len(self._budgets.violated_by((pod,))),
+            -pod.spec.priority,
+            -1,
+            -pod.spec.priority,
+        )
+
+    def _describe(self, key: str) -> tuple[int, int, int, int]:
+        """How many members a gang can spare, then the highest priority, the number and the sum of those placed."""
+        if (gang := self._cluster.gangs.get(key)) is None:
+            return -1, _NOBODY, 0, 0
+        priorities = [pod.priority for pod in gang.placed()]
+        spare = len(priorities) + gang.succeeded() - gang.quorum
+        return spare, max(priorities, default=_NOBODY), len(priorities), sum(priorities)
+
+
+class Ending(Leavers):
+    """For a claim that evicts nobody. A pod that is never restarted is the likelier to end."""
+
+    evicts = False
+    below = float("inf")
+
+    def includes(self, pod: PodInfo) -> bool:
+        return pod.uid == pod.kubelet_uid and _DAEMON_LABEL not in pod.labels and super().includes(pod)
+
+    def cost(self, pods: Collection[PodInfo]) -> Cost:
+        lasting = sum(pod.spec.restart_policy == "Always" for pod in pods)
+        return lasting, len(pods), max((pod.created for pod in pods), default="")
+
+
+def _size(demand: Demand) -> tuple[int, int, int]:
+    whole = demand.pod
+    return sum(count for _, count in whole.devices), whole.cpus, sum(amount for _, amount in demand.totals)

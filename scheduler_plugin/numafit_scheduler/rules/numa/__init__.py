@@ -1,0 +1,1 @@
+"""The kubelet's admission by NUMA zone, and the pods' own NUMA policies."""

@@ -1,0 +1,1 @@
+"""The rules that place a pod relative to other pods."""

@@ -1,0 +1,66 @@
+"""Keeps apart pods that want the same host port."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from numafit.kube.objects import Port
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.columns import Mask
+from numafit_scheduler.cache.events import Change, Event
+from numafit_scheduler.cache.index import Index
+from numafit_scheduler.cache.indexes.counts import Counts
+from numafit_scheduler.cache.node import NodeInfo
+from numafit_scheduler.framework.checks import Verdict, all_of, objections
+from numafit_scheduler.framework.rule import Args, Objection, Rule
+from numafit_scheduler.pod import PodInfo
+
+_EVERY_ADDRESS = "0.0.0.0"
+_SOME_ADDRESS = "*"  # under which every use of a port is also counted
+
+
+class _UsedPorts(Index):
+    def __init__(self, cluster: ClusterState) -> None:
+        super().__init__(cluster)
+        self.users: Counts[tuple[int, str, str]] = Counts(cluster)
+
+    def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:
+        for port in pod.host_ports:
+            self._count(port, node, 1)
+
+    def pod_removed(self, pod: PodInfo, node: NodeInfo) -> None:
+        for port in pod.host_ports:
+            self._count(port, node, -1)
+
+    def _count(self, port: Port, node: NodeInfo, change: int) -> None:
+        for address in (port.host_ip or _EVERY_ADDRESS, _SOME_ADDRESS):
+            self.users.add((port.host_port, port.protocol, address), node.slot, change)
+
+
+class Ports(Rule):
+    name = "NodePorts"
+    wakes = frozenset({Change.POD_LEFT})
+
+    def __init__(self, cluster: ClusterState, args: Args) -> None:
+        super().__init__(cluster, args)
+        self._users = cluster.index(_UsedPorts).users
+
+    def filter(self, pod: PodInfo) -> Mask | None:
+        return all_of(self._verdicts(pod)) if pod.host_ports else None
+
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
+        return objections(self._verdicts(pod), nodes)
+
+    def after_evictions(self, pod: PodInfo) -> None:
+        """A port comes free with its user."""
+
+    def is_helped(self, pod: PodInfo, event: Event) -> bool:
+        freed = {port.host_port for port in event.pod.host_ports} if event.pod else ()
+        return bool(freed) and any(port.host_port in freed for port in pod.host_ports)
+
+    def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
+        for port in self.cluster.time_limit.checking(pod.host_ports):
+            rivals = (_SOME_ADDRESS,) if port.host_ip in ("", _EVERY_ADDRESS) else (port.host_ip, _EVERY_ADDRESS)
+            for address in rivals:
+                if (users := self._users.column((port.host_port, port.protocol, address))) is not None:
+                    yield f"the host port {port.host_port}/{port.protocol} is taken", np.equal(users, 0)

@@ -1,0 +1,48 @@
+"""Keeps a node within the number of volumes that each CSI driver can attach to it."""
+
+from collections.abc import Hashable, Iterable, Iterator
+
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.columns import Mask
+from numafit_scheduler.cache.events import Change, Event
+from numafit_scheduler.framework.checks import Verdict, all_of, objections
+from numafit_scheduler.framework.rule import Args, Objection, Rule
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.rules.volumes.attachments import Attachments
+
+
+class VolumeLimits(Rule):
+    name = "NodeVolumeLimits"
+    wakes = frozenset({Change.POD_LEFT, Change.POD_ARRIVED, Change.ATTACH_ROOM})
+
+    def __init__(self, cluster: ClusterState, args: Args) -> None:
+        super().__init__(cluster, args)
+        self._attachments = cluster.index(Attachments)
+
+    def filter(self, pod: PodInfo) -> Mask | None:
+        return all_of(self._verdicts(pod)) if pod.spec.volumes else None
+
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
+        return objections(self._verdicts(pod), nodes)
+
+    def after_evictions(self, pod: PodInfo) -> None:
+        """A volume stops counting with its last user."""
+
+    def shape(self, pod: PodInfo) -> Hashable:
+        return tuple(sorted(driver for driver, _ in self._attachments.handles(pod)))
+
+    def is_helped(self, pod: PodInfo, event: Event) -> bool:
+        if event.pod is None:
+            return True
+        if not event.pod.spec.volumes:
+            return False
+        # An arrival helps if it brings a volume that this pod would share.
+        handles = self._attachments.handles
+        return event.change is Change.POD_LEFT or not handles(pod).isdisjoint(handles(event.pod))
+
+    def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
+        handles = self._attachments.handles(pod)
+        for driver in self.cluster.time_limit.checking(sorted({driver for driver, _ in handles})):
+            passes = self._attachments.can_attach(driver, (handle for handle in handles if handle[0] == driver))
+            if passes is not None:
+                yield f"the driver {driver} can attach no more volumes", passes
