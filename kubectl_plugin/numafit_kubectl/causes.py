@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from numafit.bits import ids_of
 from numafit_kubectl.terminal import POOR, QUIET, Result, counted, indented, plain, some_of
 from numafit_scheduler.cache.cluster import ClusterState
-from numafit_scheduler.planning.planner import Hold
+from numafit_scheduler.planning.planner import Failure
 
 NODES_NAMED = 8
 
@@ -20,23 +20,23 @@ class Cause(Result, frozen=True):
     nodes: list[str]
 
 
-def causes_of(hold: Hold, cluster: ClusterState) -> list[Cause]:
+def causes_of(failure: Failure, cluster: ClusterState) -> list[Cause]:
     """Those of the nodes that came closest are first."""
     return [
         Cause(
-            rejection.objection.cause,
-            rejection.objection.detail,
-            rejection.rule.name,
-            rejection.objection.why,
-            sorted(cluster.slots[slot].name for slot in ids_of(rejection.slots)),
+            part.rejection.cause,
+            part.rejection.detail,
+            part.rule.name,
+            part.rejection.reason,
+            sorted(cluster.slots[slot].name for slot in ids_of(part.slots)),
         )
-        for diagnosis in hold.diagnoses[:1]
-        for rejection in reversed(diagnosis.rejections)
+        for diagnosis in failure.diagnoses[:1]
+        for part in reversed(diagnosis.rejected)
     ]
 
 
 def lead_of(message: str) -> str:
-    """What a hold's message says before it goes through the nodes."""
+    """What a failure's message says before it goes through the nodes."""
     return (
         "" if message.startswith("0/") else message.partition(", 0/")[0].replace("; for ", "; there is no place for ")
     )

@@ -13,7 +13,7 @@ from numafit_scheduler.config import read_config
 from numafit_scheduler.cycle import QUIET_OVERRUNS
 from numafit_scheduler.ledger.delays import STALL_SECONDS
 from numafit_scheduler.planning.planner import Planner
-from numafit_scheduler.preemption.post_filter import Claimer
+from numafit_scheduler.preemption.post_filter import PostFilter
 from numafit_scheduler.rules.numa.columns import ZoneColumns
 from numafit_scheduler.rules.numa.waits import Waits
 
@@ -27,7 +27,7 @@ class Snapshot:
         self.config, self.is_configured = read_config(config, scheduler_names), bool(config or scheduler_names)
         self.planner = Planner(self.cluster, self.config.profiles)
         self.planner.tries = 1 + QUIET_OVERRUNS
-        self.claimer = Claimer(self.planner)
+        self.post_filter = PostFilter(self.planner)
         self.feeds = list(self.cluster.feeds())
         self.gaps: dict[str, str] = {}  # why a collection is missing, by its path
 

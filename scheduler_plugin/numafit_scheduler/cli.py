@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from numafit.kube.client import Api
 from numafit.options import parse_options
 from numafit.service import run_service
-from numafit_scheduler.app.app import Replica
+from numafit_scheduler.app.app import App
 from numafit_scheduler.app.leader import Elector
 from numafit_scheduler.app.options import SchedulerOptions
 from numafit_scheduler.config import Config, read_config
@@ -27,7 +27,7 @@ async def _run(options: SchedulerOptions) -> None:
     config = read_config(options.config, options.scheduler_name)
     named = config.client_connection.kubeconfig
     async with Api(options.kubeconfig or (Path(named) if named else None), PROGRAM) as api:
-        await Replica(api, options, config, _elector(api, options, config)).run()
+        await App(api, options, config, _elector(api, options, config)).run()
 
 
 def _elector(api: Api, options: SchedulerOptions, config: Config) -> Elector | None:

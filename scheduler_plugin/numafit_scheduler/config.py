@@ -215,8 +215,8 @@ def _args(config: _PluginConfig) -> Args:
         args = _convert(fields, _ARGS_TYPES[config.name])
     except ValueError as error:
         raise ValueError(f"in the args of {config.name}: {error}") from None
-    for notice in args.notices():
-        log.warning("%s: %s", config.name, notice)
+    for warning in args.warnings():
+        log.warning("%s: %s", config.name, warning)
     return args
 
 

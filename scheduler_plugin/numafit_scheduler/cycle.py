@@ -7,11 +7,11 @@ from math import inf
 from msgspec import Struct
 
 from numafit_scheduler.cache.events import Event, Unit
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.gangs.gang import Gang
-from numafit_scheduler.planning.planner import Hold, Plan, Planner
+from numafit_scheduler.planning.planner import Failure, Plan, Planner
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.preemption.post_filter import Claimer, Preemption, Pursuit
+from numafit_scheduler.preemption.post_filter import PostFilter, Preemption, Pursuit
 from numafit_scheduler.queue.queue import Queue
 
 SLOW_SECONDS = 0.005
@@ -28,7 +28,7 @@ class Decision(Struct, frozen=True, gc=False):
 
     unit: Unit
     attempt: Plan | None = None  # its placements are to be bound. None if the step only went on with a search
-    holds: Sequence[Hold] = ()  # what the pods that stay Pending are to be told, once that is known
+    failures: Sequence[Failure] = ()  # what the pods that stay Pending are to be told, once that is known
     preemption: Preemption | None = None
     started: float = 0
     elapsed: float = 0
@@ -36,7 +36,7 @@ class Decision(Struct, frozen=True, gc=False):
 
 class _Search(Struct):
     pursuit: Pursuit
-    holds: Sequence[Hold]
+    failures: Sequence[Failure]
     pods: set[PodInfo]
     planning: float  # how long the attempt before it took
     spent: float = 0
@@ -55,7 +55,7 @@ class Cycle:
     ) -> None:
         """A search for victims pauses after `slice_seconds` of CPU time, and shares the steps with the queue."""
         self.planner, self._cluster, self._clock = planner, planner.cluster, planner.cluster.clock
-        self.queue, self.claimer = Queue(planner, safety_net_seconds), Claimer(planner, slice_seconds)
+        self.queue, self.post_filter = Queue(planner, safety_net_seconds), PostFilter(planner, slice_seconds)
         self.searches: dict[Unit, _Search] = {}
         self._backoff_seconds = backoff_seconds
         self._owed_to_queue = 0.0
@@ -63,8 +63,8 @@ class Cycle:
     def absorb(self) -> list[Event]:
         """Returns the events that it has taken in. One that raises is logged and counted, and the rest go on."""
         events: list[Event] = []
-        while batch := self._cluster.review():  # the end of a claim is an event too
-            for consume in (self._end_searches, self.claimer.absorb, self.queue.absorb):
+        while batch := self._cluster.review():  # the end of a reservation is an event too
+            for consume in (self._end_searches, self.post_filter.absorb, self.queue.absorb):
                 self._guard(consume, batch)
             events += batch
         return events
@@ -81,20 +81,20 @@ class Cycle:
             log.exception("cannot plan", extra={"unit": unit.key})
             self._cluster.on_error("planning")
             pods = self.planner.pending(unit)
-            decision = Decision(unit, holds=[self.fail(unit, pods, f"internal error: {error!r}")] if pods else ())
+            decision = Decision(unit, failures=[self.fail(unit, pods, f"internal error: {error!r}")] if pods else ())
         elapsed = self._clock() - started
         self._owed_to_queue = self._owed_to_queue - elapsed if is_attempt else elapsed
         return decision
 
-    def fail(self, unit: Unit, pods: Sequence[PodInfo], message: str, longest: float = 0) -> Hold:
+    def fail(self, unit: Unit, pods: Sequence[PodInfo], message: str, longest: float = 0) -> Failure:
         """For pods whose planning, bind or preemption has gone wrong. They keep no room, and are tried again later."""
         self.searches.pop(unit, None)
-        self.claimer.give_up(unit)
+        self.post_filter.give_up(unit)
         first, usual_longest = self._backoff_seconds
         # A member's first retry is at once, before another pod can take the room that its gang needs.
         doublings = self._count_error(pods) - 1 - isinstance(unit, Gang)
         self.queue.retry(unit, 0 if doublings < 0 else min(first * 2 ** min(doublings, 32), longest or usual_longest))
-        return Hold(pods, Why.ERROR, message)
+        return Failure(pods, Reason.SCHEDULER_ERROR, message)
 
     def _turn(self, unit: Unit) -> tuple[float, int]:
         return self.searches[unit].spent // TURN_SECONDS, self.queue.active.failures(unit)
@@ -111,77 +111,77 @@ class Cycle:
     def _follow(self, decision: Decision, plan: Plan) -> Decision:
         unit, queue = decision.unit, self.queue
         queue.active.note_attempt(unit, bool(plan.placements), decision.elapsed)
-        holds, search = self.claimer.mark(unit, plan), self.searches.pop(unit, None)
-        if not holds:
-            self.claimer.give_up(unit)
+        failures, search = self.post_filter.mark(unit, plan), self.searches.pop(unit, None)
+        if not failures:
+            self.post_filter.give_up(unit)
             return decision
-        queue.lot.park(unit, holds, self._clock())
-        if search and not plan.placements and _are_alike(search.holds, holds):
+        queue.pool.add(unit, failures, self._clock())
+        if search and not plan.placements and _are_alike(search.failures, failures):
             self.searches[unit] = search
             if search.spent:
                 search.was_woken = True
-                queue.lot.await_chances(unit)
+                queue.pool.await_chances(unit)
             self._rest(unit, decision.elapsed)
             return decision
-        pods = {pod for hold in holds for pod in hold.pods}
-        self.searches[unit] = _Search(self.claimer.follow(unit, holds), holds, pods, decision.elapsed)
+        pods = {pod for failure in failures for pod in failure.pods}
+        self.searches[unit] = _Search(self.post_filter.follow(unit, failures), failures, pods, decision.elapsed)
         # Most units have nobody to evict, and are done with at once. The others wait behind the searches under way.
         is_next = len(self.searches) == 1 and decision.elapsed < TURN_SECONDS / 4
-        is_quick = is_next or not self.claimer.may_search(unit, holds)
+        is_quick = is_next or not self.post_filter.may_search(unit, failures)
         return self._go_on(decision) if is_quick else decision
 
     def _go_on(self, decision: Decision) -> Decision:
         unit, started = decision.unit, self._clock()
         search = self.searches[unit]
         if not search.spent:
-            self.queue.lot.await_chances(unit)
+            self.queue.pool.await_chances(unit)
         try:
             next(search.pursuit)
         except StopIteration as end:
-            holds, preemption = end.value
+            failures, preemption = end.value
         else:
             search.spent += self._clock() - started
             return decision
         del self.searches[unit]
-        self.queue.amend(unit, holds)
+        self.queue.amend(unit, failures)
         spent = search.planning + search.spent + self._clock() - started
         # A resting unit can lose room to a lesser one, so it rests only if its room is kept or there is other work.
-        if self.claimer.has_claim(unit):
+        if self.post_filter.has_reservation(unit):
             self._rest(unit, search.planning)
         elif self.queue.active or self.searches:
             self._rest(unit, max(search.planning, min(spent, 2 * TURN_SECONDS)))
-        if holds[0].why is Why.ERROR:
-            holds = self._overran(unit, holds[0], spent)
+        if failures[0].reason is Reason.SCHEDULER_ERROR:
+            failures = self._overran(unit, failures[0], spent)
         elif search.was_woken:
             self.queue.wake(unit)
-        return Decision(unit, decision.attempt, holds, preemption, decision.started, decision.elapsed)
+        return Decision(unit, decision.attempt, failures, preemption, decision.started, decision.elapsed)
 
     def _rest(self, unit: Unit, spent: float) -> None:
         if spent > SLOW_SECONDS:
             self.queue.back_off(unit, REST_FACTOR * spent)
 
-    def _overran(self, unit: Unit, hold: Hold, spent: float) -> list[Hold]:
-        self.queue.lot.remove(unit)
-        stay = self.queue.stay_of(hold.pods[0])
-        stay.overruns += 1
-        if stay.overruns > QUIET_OVERRUNS:
+    def _overran(self, unit: Unit, failure: Failure, spent: float) -> list[Failure]:
+        self.queue.pool.remove(unit)
+        queued = self.queue.queued_pod(failure.pods[0])
+        queued.overruns += 1
+        if queued.overruns > QUIET_OVERRUNS:
             self.queue.back_off(unit, REST_FACTOR * spent)
-            return [self.fail(unit, hold.pods, hold.message, LONGEST_OVERRUN_BACKOFF)]
+            return [self.fail(unit, failure.pods, failure.message, LONGEST_OVERRUN_BACKOFF)]
         self.queue.retry(unit, REST_FACTOR * spent)
         return []
 
     def _count_error(self, pods: Sequence[PodInfo]) -> int:
-        stays = [self.queue.stay_of(pod) for pod in pods]
-        for stay in stays:
-            stay.errors += 1
-        return max((stay.errors for stay in stays), default=1)
+        queued_pods = [self.queue.queued_pod(pod) for pod in pods]
+        for queued in queued_pods:
+            queued.errors += 1
+        return max((queued.errors for queued in queued_pods), default=1)
 
     def _end_searches(self, events: Sequence[Event]) -> None:
         """Those whose unit has changed. The same event brings on its next attempt."""
         for event in events if self.searches else ():
             if not (event.unit and (search := self.searches.get(event.unit))):
                 continue
-            if event.pod is None or event.pod in search.pods or not self.claimer.can_start(event.unit):
+            if event.pod is None or event.pod in search.pods or not self.post_filter.can_start(event.unit):
                 del self.searches[event.unit]
 
     def _guard(self, consume: Callable[[Sequence[Event]], None], events: Sequence[Event]) -> None:
@@ -197,5 +197,7 @@ class Cycle:
                 self._cluster.on_error("event")
 
 
-def _are_alike(some: Sequence[Hold], others: Sequence[Hold]) -> bool:
-    return [(hold.why, hold.pods) for hold in some] == [(hold.why, hold.pods) for hold in others]
+def _are_alike(some: Sequence[Failure], others: Sequence[Failure]) -> bool:
+    return [(failure.reason, failure.pods) for failure in some] == [
+        (failure.reason, failure.pods) for failure in others
+    ]

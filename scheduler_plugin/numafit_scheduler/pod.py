@@ -22,7 +22,7 @@ _MAX_PLACEMENT_LENGTH = 8192  # enough to name 1,024 zones
 _MAX_SEQUENCE = 1 << 53
 
 
-class Prediction(Struct, frozen=True, omit_defaults=True, gc=False):
+class PlacementAnnotation(Struct, frozen=True, omit_defaults=True, gc=False):
     """The value of the placement annotation. A reader ignores keys that it does not know."""
 
     v: int
@@ -34,7 +34,7 @@ class Prediction(Struct, frozen=True, omit_defaults=True, gc=False):
         return msgspec.json.encode(self).decode()
 
 
-_PREDICTION = msgspec.json.Decoder(Prediction)
+_PLACEMENT = msgspec.json.Decoder(PlacementAnnotation)
 
 
 class _Template(Struct, frozen=True, gc=False):
@@ -94,7 +94,7 @@ class PodInfo:
         self.node = ""  # where it is charged
         self.assumed = False  # charged by us, and not yet seen bound
         self.in_turn = False  # assumed, and waiting for the pods before it to be counted
-        self.placement: Prediction | None = None
+        self.placement: PlacementAnnotation | None = None
         self.failed_on: tuple[str, ...] = ()  # nodes to which a bind has failed
         self.labels = metadata.labels
         self.relabelled = False  # if so, an event about it may concern labels that it no longer has
@@ -122,7 +122,7 @@ class PodInfo:
             None if pod.spec.node_name else next((c for c in status.conditions if c.type == SCHEDULED), None)
         )
         if pod.spec.node_name:
-            self.placement = _prediction(metadata.annotations.get(PLACEMENT_ANNOTATION, ""))
+            self.placement = _placement(metadata.annotations.get(PLACEMENT_ANNOTATION, ""))
 
     def differs_from(self, pod: Pod) -> bool:
         """Whether an update changes what this pod means to its neighbours."""
@@ -197,12 +197,12 @@ def _demand(template: _Template, pod: Pod) -> Demand:
     return resized(template.demand, pod) if pod.admitted else template.demand
 
 
-def _prediction(text: str) -> Prediction | None:
+def _placement(text: str) -> PlacementAnnotation | None:
     """Anyone who may edit the pod can write the annotation, so nothing in it is taken on trust."""
     if not 0 < len(text) <= _MAX_PLACEMENT_LENGTH:
         return None
     try:
-        prediction = _PREDICTION.decode(text)
+        prediction = _PLACEMENT.decode(text)
     except (msgspec.DecodeError, RecursionError, UnicodeError):
         return None
     # The rest still holds for a pod of ours whose number was counted on from a forged one.

@@ -58,7 +58,7 @@ class Rig:
         self.cycle = Cycle(self.planner, safety_net_seconds=300, slice_seconds=slice_seconds)
         self.queue, self.preemptions, self.errors = self.cycle.queue, [], []
         self.cluster.on_error = self.errors.append
-        self.nodes, self.pods, self.holds = {}, {}, {}
+        self.nodes, self.pods, self.failures = {}, {}, {}
         self.attempts = 0
         self._serial = itertools.count()
 
@@ -143,10 +143,10 @@ class Rig:
             return None
         self.attempts += decision.attempt is not None
         self.preemptions += [decision.preemption] if decision.preemption else []
-        self.holds |= {each.name: hold for hold in decision.holds for each in hold.pods}
+        self.failures |= {each.name: failure for failure in decision.failures for each in failure.pods}
         placements = decision.attempt.placements if decision.attempt else ()
         for placement in placements:
-            self.holds.pop(placement.pod.name, None)
+            self.failures.pop(placement.pod.name, None)
             if bind and not placement.pod.in_turn:
                 self.bind(placement.pod.name)
         return {placement.pod.name: placement.node.name for placement in placements}
@@ -163,11 +163,11 @@ class Rig:
     def node_of(self, name):
         return self.pods[name]["spec"].get("nodeName")
 
-    def why(self, name):
-        return self.holds[name].why
+    def reason(self, name):
+        return self.failures[name].reason
 
     def message(self, name):
-        return self.holds[name].message
+        return self.failures[name].message
 
 
 def configured(folder, *profiles):

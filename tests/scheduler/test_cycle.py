@@ -7,7 +7,7 @@ import pytest
 
 from numafit.kube.objects import Pod
 from numafit.kube.salvage import decode_object
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.rules.pods.ports import Ports
 from testbed import container, pod
 from tests.scheduler.effort import calls
@@ -107,7 +107,7 @@ def test_a_search_ends_with_its_unit():
 
     rig.schedule()
 
-    assert (rig.preemptions, rig.why("m1")) == ([], Why.GANG)
+    assert (rig.preemptions, rig.reason("m1")) == ([], Reason.WAITING_FOR_GANG)
 
 
 @pytest.mark.parametrize("way", ["created", "ungated", "elastic", "elastic without room", "standby"])
@@ -129,7 +129,7 @@ def test_a_gangs_arrival_is_linear_in_its_members(way):
         count = calls(arrive)
         rig.now += 1
         rig.schedule()
-        assert all(rig.node_of(name) or (way == "elastic without room" and rig.why(name)) for name in rig.pods)
+        assert all(rig.node_of(name) or (way == "elastic without room" and rig.reason(name)) for name in rig.pods)
         return count
 
     assert cost(600) < 4.5 * cost(150)
@@ -190,7 +190,7 @@ def test_a_pod_that_takes_too_long_to_plan_is_held_with_a_message_and_others_go_
         rig.now += 1
         rig.schedule()
 
-    assert rig.why("monster") is Why.ERROR
+    assert rig.reason("monster") is Reason.SCHEDULER_ERROR
     assert "planning takes more than its budget of 0.2 s" in rig.message("monster")
     before = rig.attempts
     for _ in range(60):
@@ -227,7 +227,7 @@ def test_an_event_that_raises_is_counted_and_the_rest_of_its_batch_takes_effect(
         rig.run(plain(name, ports=[{"hostPort": port}]), "n")
     rig.create(plain("parked", ports=[{"hostPort": 81}]))
     rig.schedule()
-    monkeypatch.setattr(Ports, "is_helped", lambda self, pod, event: 1 / (event.pod.name != "poison"))
+    monkeypatch.setattr(Ports, "should_requeue", lambda self, pod, event: 1 / (event.pod.name != "poison"))
 
     rig.delete("poison")
     rig.delete("holder")
@@ -241,9 +241,9 @@ def test_an_error_after_a_plan_leaves_nothing_charged(rig, monkeypatch):
     rig.add_node("n")
     rig.create(guaranteed("p"))
     with monkeypatch.context() as broken:
-        broken.setattr(rig.cycle.claimer, "mark", lambda *_: 1 / 0)
+        broken.setattr(rig.cycle.post_filter, "mark", lambda *_: 1 / 0)
         rig.step()
-    assert (rig.errors.pop(), rig.why("p"), rig.cluster.nodes["n"].pods) == ("planning", Why.ERROR, {})
+    assert (rig.errors.pop(), rig.reason("p"), rig.cluster.nodes["n"].pods) == ("planning", Reason.SCHEDULER_ERROR, {})
 
     rig.now += 2
     assert rig.schedule() == {"p": "n"}
@@ -258,5 +258,5 @@ def test_a_pod_with_a_field_that_cannot_be_read_counts_on_its_node_and_is_not_pl
     rig.create(plain("p", cpu="4"))
 
     assert rig.schedule() == {}
-    assert (rig.why("p"), rig.why("pending")) == (Why.NO_ROOM, Why.UNSUPPORTED)
+    assert (rig.reason("p"), rig.reason("pending")) == (Reason.UNSCHEDULABLE, Reason.UNSUPPORTED)
     assert "the field spec.tolerations[0].key cannot be read" in rig.message("pending")

@@ -6,7 +6,7 @@ import pytest
 
 from numafit.demand import demand_of_pod
 from numafit.kube.objects import Pod
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.pod import PLACEMENT_ANNOTATION, PodInfo
 from testbed import container, pod
 from tests.scheduler.ledger.exporters import EXPORTERS, poll
@@ -93,7 +93,7 @@ def test_a_pod_with_an_unreadable_quantity_counts_for_its_other_requests(rig, qu
     rig.create(pod("running", odd, node="n1"), pod("pending", odd, schedulerName="numafit"), guaranteed("p", cpu=4))
 
     assert rig.schedule() == {}
-    assert (rig.why("pending"), rig.why("p")) == (Why.UNSUPPORTED, Why.NO_ROOM)
+    assert (rig.reason("pending"), rig.reason("p")) == (Reason.UNSUPPORTED, Reason.UNSCHEDULABLE)
     assert "is not a quantity" in rig.message("pending")
 
 
@@ -136,6 +136,6 @@ def test_a_resized_pod_counts_in_the_zones_for_what_it_holds(rig, exporter, cond
     rig.now += 1000
     rig.schedule()
 
-    assert rig.cluster.nodes["n1"].outlook.settled
+    assert rig.cluster.nodes["n1"].states.settled
     demand = rig.info("resized").demand
     assert (demand.pod.cpus, dict(demand.totals)["cpu"]) == (2, 2000 if conditions else 6000)

@@ -27,9 +27,9 @@ from numafit_kubectl.terminal import (
 )
 from numafit_scheduler.cache.events import Unit
 from numafit_scheduler.cache.trial import Trial
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.gangs.gang import Gang
-from numafit_scheduler.planning.planner import Hold, Plan
+from numafit_scheduler.planning.planner import Failure, Plan
 from numafit_scheduler.pod import PodInfo
 
 State = Literal["waiting", "fits", "bound", "refused", "ended"]
@@ -77,13 +77,17 @@ def explain(snapshot: Snapshot, kind: str, namespace: str, name: str) -> Explana
         return replace(result, state=state, message=message)
     unit, notes = snapshot.cluster.unit_of(pending[0]), list(_adopt(snapshot, pending))
     said = pending[0].condition.reason if pending[0].condition else ""
-    holds, nodes = _try_out(snapshot, unit, pending, said)
-    if said in (Why.NO_ROOM, Why.EVIDENCE) and not pending[0].nominated and _would_act(snapshot, unit, holds):
+    failures, nodes = _try_out(snapshot, unit, pending, said)
+    if (
+        said in (Reason.UNSCHEDULABLE, Reason.WAITING_FOR_TOPOLOGY)
+        and not pending[0].nominated
+        and _would_act(snapshot, unit, failures)
+    ):
         # The scheduler knows better, or is about to act. It has watched the nodes for longer than this one look.
         snapshot.age()
-        holds, nodes = _try_out(snapshot, unit, pending, said)
-    if holds:
-        return _waiting(snapshot, unit, holds[0], replace(result, notes=notes))
+        failures, nodes = _try_out(snapshot, unit, pending, said)
+    if failures:
+        return _waiting(snapshot, unit, failures[0], replace(result, notes=notes))
     if not notes:
         condition = pending[0].condition
         notes += [f"the scheduler last said: {condition.message}"] if condition and condition.message else []
@@ -93,22 +97,22 @@ def explain(snapshot: Snapshot, kind: str, namespace: str, name: str) -> Explana
     return replace(result, state="fits", message=f"it fits now, on {some_of(nodes, 5)}", notes=notes)
 
 
-def _try_out(snapshot: Snapshot, unit: Unit, pods: list[PodInfo], said: str) -> tuple[list[Hold], list[str]]:
+def _try_out(snapshot: Snapshot, unit: Unit, pods: list[PodInfo], said: str) -> tuple[list[Failure], list[str]]:
     """What holds these pods, and the nodes of those that fit. The scheduler's reason shows whether its wait is over."""
-    if said == Why.NO_ROOM:
+    if said == Reason.UNSCHEDULABLE:
         snapshot.end_waits(unsettled_too=True)
     with Trial(snapshot.cluster) as trial:
-        holds = [hold for hold in snapshot.planner.try_out(unit, trial) if set(hold.pods) & set(pods)]
-        return holds, sorted({each.node.name for each in trial.placements if each.pod in pods})
+        failures = [failure for failure in snapshot.planner.try_out(unit, trial) if set(failure.pods) & set(pods)]
+        return failures, sorted({each.node.name for each in trial.placements if each.pod in pods})
 
 
-def _would_act(snapshot: Snapshot, unit: Unit, holds: list[Hold]) -> bool:
-    return not holds or bool(_victims(snapshot, unit, holds[0]))
+def _would_act(snapshot: Snapshot, unit: Unit, failures: list[Failure]) -> bool:
+    return not failures or bool(_victims(snapshot, unit, failures[0]))
 
 
-def _victims(snapshot: Snapshot, unit: Unit, hold: Hold) -> list[str]:
-    _, preemption = snapshot.claimer.pursue(unit, Plan((), [hold]))
-    snapshot.claimer.give_up(unit)
+def _victims(snapshot: Snapshot, unit: Unit, failure: Failure) -> list[str]:
+    _, preemption = snapshot.post_filter.pursue(unit, Plan((), [failure]))
+    snapshot.post_filter.give_up(unit)
     return sorted(victim.key for victim in preemption.victims) if preemption else []
 
 
@@ -132,19 +136,19 @@ def _adopt(snapshot: Snapshot, pods: Sequence[PodInfo]) -> Iterator[str]:
         yield f'its schedulerName is "{name}", not {default}; this is what {default} would do with it'
 
 
-def _waiting(snapshot: Snapshot, unit: Unit, hold: Hold, result: Explanation) -> Explanation:
-    remedies = Remedies(snapshot, unit, hold).smallest_first()
-    wait = snapshot.planner.placer_of(hold.pods[0]).wait_seconds
+def _waiting(snapshot: Snapshot, unit: Unit, failure: Failure, result: Explanation) -> Explanation:
+    remedies = Remedies(snapshot, unit, failure).smallest_first()
+    wait = snapshot.planner.placer_of(failure.pods[0]).wait_seconds
     note = f"a node that gives no answer for {wait} s counts as one that does not fit, and the pod may then preempt"
     return replace(
         result,
-        message=hold.message,
-        reason=hold.why,
-        causes=causes_of(hold, snapshot.cluster),
-        only_zones=hold.blocked_by_zones,
-        preempts=_victims(snapshot, unit, hold),
+        message=failure.message,
+        reason=failure.reason,
+        causes=causes_of(failure, snapshot.cluster),
+        only_zones=failure.blocked_by_zones,
+        preempts=_victims(snapshot, unit, failure),
         remedies=remedies,
-        notes=[*result.notes, *[note] * (hold.why is Why.EVIDENCE)],
+        notes=[*result.notes, *[note] * (failure.reason is Reason.WAITING_FOR_TOPOLOGY)],
     )
 
 
@@ -182,7 +186,7 @@ def draw(result: Explanation, wide: bool) -> Iterator[RenderableType]:
     if result.causes:
         yield Text()
         yield from draw_causes(result.causes, wide)
-    remarks = [_ONLY_ZONES] * result.only_zones + [_FOR_EVIDENCE] * (result.reason == Why.EVIDENCE)
+    remarks = [_ONLY_ZONES] * result.only_zones + [_FOR_EVIDENCE] * (result.reason == Reason.WAITING_FOR_TOPOLOGY)
     remarks += [f"The scheduler would preempt {some_of(result.preempts, 5)} for it."] * bool(result.preempts)
     for remark in remarks:
         yield from (Text(), plain(remark))
@@ -190,7 +194,7 @@ def draw(result: Explanation, wide: bool) -> Iterator[RenderableType]:
         yield from (Text(), plain("Any one of these would let it run, smallest first:", STRONG))
         for remedy in result.remedies:
             yield indented(plain(remedy.change) + plain(f" -> {some_of(remedy.nodes, 3)}", QUIET))
-    elif result.causes and result.reason == Why.NO_ROOM:
+    elif result.causes and result.reason == Reason.UNSCHEDULABLE:
         yield from (Text(), plain("No single change to its requests or constraints would let it run."))
     yield from [Text()] * bool(result.notes)
     yield from (plain(f"Note: {note}") for note in result.notes)

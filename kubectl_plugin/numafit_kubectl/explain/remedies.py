@@ -16,13 +16,13 @@ from numafit_kubectl.terminal import Result, counted, some_of
 from numafit_scheduler.cache.events import Unit
 from numafit_scheduler.cache.time_limit import OutOfTime
 from numafit_scheduler.cache.trial import Trial
-from numafit_scheduler.framework.rule import Rule, Why
+from numafit_scheduler.framework.rule import Reason, Rule
 from numafit_scheduler.gangs.gang import Gang
 from numafit_scheduler.planning.placer import Placer
-from numafit_scheduler.planning.planner import Hold, Planner
+from numafit_scheduler.planning.planner import Failure, Planner
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.preemption.search import VacancySearch
-from numafit_scheduler.preemption.victim_policy import Ending
+from numafit_scheduler.preemption.search import PreemptionSearch
+from numafit_scheduler.preemption.victim_policy import ByCompletion
 
 MAX_STEPS = 64  # amounts that are tried one by one; beyond that, by bisection
 MAX_CUTS = 3
@@ -49,26 +49,28 @@ class Remedy(Result, frozen=True):
 class Remedies:
     """For a gang, a change of requests is made to every member that has the resources of the one that did not fit."""
 
-    def __init__(self, snapshot: Snapshot, unit: Unit, hold: Hold) -> None:
-        self._planner, self._cluster, self._unit, self._hold = snapshot.planner, snapshot.cluster, unit, hold
-        self._pod = hold.diagnoses[0].pod if hold.diagnoses else hold.pods[0]
-        self._alike = [pod for pod in hold.pods if pod.demand == self._pod.demand]
+    def __init__(self, snapshot: Snapshot, unit: Unit, failure: Failure) -> None:
+        self._planner, self._cluster, self._unit, self._failure = snapshot.planner, snapshot.cluster, unit, failure
+        self._pod = failure.diagnoses[0].pod if failure.diagnoses else failure.pods[0]
+        self._alike = [pod for pod in failure.pods if pod.demand == self._pod.demand]
 
     def smallest_first(self) -> list[Remedy]:
-        if self._hold.why not in (Why.NO_ROOM, Why.EVIDENCE):
+        if self._failure.reason not in (Reason.UNSCHEDULABLE, Reason.WAITING_FOR_TOPOLOGY):
             return []
-        # While evidence is awaited, a pod that asks for less is no answer: it may fit as it is.
+        # While a report is awaited, a pod that asks for less is no answer: it may fit as it is.
         cuts = [] if self._is_only_waiting() else sorted(self._cuts(), key=lambda cut: cut[0])[:MAX_CUTS]
         return [*(remedy for _, remedy in cuts), *self._waivers(), *self._fewer_members(), *self._departures()]
 
     def _is_only_waiting(self) -> bool:
-        return all(r.objection.why is Why.EVIDENCE for d in self._hold.diagnoses[:1] for r in d.rejections)
+        return all(
+            r.rejection.reason is Reason.WAITING_FOR_TOPOLOGY for d in self._failure.diagnoses[:1] for r in d.rejected
+        )
 
     def _nodes(self, planner: Planner | None = None) -> list[str]:
         """Where the pods that were held go now. Empty if they are still held."""
         with Trial(self._cluster) as trial:
             (planner or self._planner).try_out(self._unit, trial)
-            return sorted({each.node.name for each in trial.placements if each.pod in self._hold.pods})
+            return sorted({each.node.name for each in trial.placements if each.pod in self._failure.pods})
 
     # Asking for less
 
@@ -131,27 +133,27 @@ class Remedies:
     # Changing something else
 
     def _waivers(self) -> Iterator[Remedy]:
-        rejections = [rejection for diagnosis in self._hold.diagnoses[:1] for rejection in diagnosis.rejections]
-        for rule in dict.fromkeys(rejection.rule for rejection in rejections if rejection.rule.name in _ADVICE):
+        rejected = [part for diagnosis in self._failure.diagnoses[:1] for part in diagnosis.rejected]
+        for rule in dict.fromkeys(part.rule for part in rejected if part.rule.name in _ADVICE):
             planner = copy(self._planner)
             planner.placers = {name: _without(placer, rule) for name, placer in planner.placers.items()}
             if nodes := self._nodes(planner):
-                objected = [
-                    (rejection.objection.cause, name)
-                    for rejection in rejections
+                rejecting = [
+                    (part.rejection.cause, name)
+                    for part in rejected
                     for name in nodes
-                    if rejection.rule is rule and rejection.slots >> self._cluster.nodes[name].slot & 1
+                    if part.rule is rule and part.slots >> self._cluster.nodes[name].slot & 1
                 ]
-                causes, names = (list(dict.fromkeys(each[part] for each in objected)) for part in (0, 1))
+                causes, names = (list(dict.fromkeys(each[part] for each in rejecting)) for part in (0, 1))
                 advice = _ADVICE[rule.name].format(nodes=some_of(names or nodes, 3))
                 yield Remedy("constraint", f"{advice} ({'; '.join(causes)})" if causes else advice, nodes)
 
     def _fewer_members(self) -> Iterator[Remedy]:
         gang = self._unit
-        if not (isinstance(gang, Gang) and (group := gang.group) and self._hold.missing):
+        if not (isinstance(gang, Gang) and (group := gang.group) and self._failure.missing):
             return
-        fewer = gang.quorum - self._hold.missing
-        if self._hold.lacks_totals:
+        fewer = gang.quorum - self._failure.missing
+        if self._failure.lacks_totals:
             spec, change = replace(group.spec, min_resources={}), "Lower minResources to what the members ask for"
         else:
             spec, change = replace(group.spec, min_member=fewer), f"Lower minMember from {gang.quorum} to {fewer}"
@@ -164,10 +166,10 @@ class Remedies:
             yield Remedy("gang", change, nodes)
 
     def _departures(self) -> Iterator[Remedy]:
-        search = VacancySearch(self._planner, *self._hold.wanted(self._unit), Ending(self._pod.group))
+        search = PreemptionSearch(self._planner, *self._failure.wanted(self._unit), ByCompletion(self._pod.group))
         with suppress(OutOfTime):
             search.finish()
-        if search.found and not self._hold.lacks_totals:
+        if search.found and not self._failure.lacks_totals:
             nodes, names = sorted(node.name for node in search.found.by_node), _keys(search.found.victims)
             change = f"End or move {some_of(names, 5)}" if names else "Wait for the pods that are starting or leaving"
             yield Remedy("room", change, nodes)

@@ -74,10 +74,12 @@ def _outcome(snapshot: Snapshot, rehearsal: Rehearsal, workload: Workload, pods:
     placed = [Landing(pod.name, pod.node, rehearsal.zones[pod]) for pod in pods if pod in rehearsal.zones]
     waiting: dict[str, Shortfall] = {}
     for pod in pods:
-        if hold := rehearsal.holds.get(pod):
-            if hold.message not in waiting:
-                waiting[hold.message] = Shortfall([], hold.why, hold.message, causes_of(hold, snapshot.cluster))
-            waiting[hold.message].pods.append(pod.name)
+        if failure := rehearsal.failures.get(pod):
+            if failure.message not in waiting:
+                waiting[failure.message] = Shortfall(
+                    [], failure.reason, failure.message, causes_of(failure, snapshot.cluster)
+                )
+            waiting[failure.message].pods.append(pod.name)
     units = set(map(snapshot.cluster.unit_of, pods))
     victims = sorted(victim.key for victim, unit in rehearsal.victims.items() if unit in units)
     names = (workload.kind, workload.metadata["namespace"], workload.source.name)

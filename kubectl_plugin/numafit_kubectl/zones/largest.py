@@ -20,9 +20,9 @@ Size = dict[str, int]  # whole CPUs, bytes of memory, and devices
 
 def largest_pods(node: NodeInfo, totals: Totals) -> list[Size]:
     """Most CPUs first. None of them is within another, and the scheduler's own verdict has passed each."""
-    if node.outlook is None or totals.free[PODS][node.slot] < 1:
+    if node.states is None or totals.free[PODS][node.slot] < 1:
         return []
-    state = node.outlook.expected
+    state = node.states.expected
     resources = [CPU, MEMORY, *state.machine.device_index]
     in_node = {resource: int(totals.free[resource][node.slot]) for resource in resources}
     in_node[CPU] //= 1000
@@ -72,7 +72,7 @@ def _fitting(node: NodeInfo, state: NodeState, room: Size) -> Size | None:
 
 def _fits(node: NodeInfo, size: Size) -> bool:
     limits = Resources(limits={resource: amount for resource, amount in size.items() if amount})
-    return isinstance(node.judge(demand_of(PodSpec((Container("app", limits),)))), Fit)
+    return isinstance(node.predict(demand_of(PodSpec((Container("app", limits),)))), Fit)
 
 
 def _is_within(size: Size, other: Size) -> bool:

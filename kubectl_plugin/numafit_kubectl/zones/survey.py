@@ -82,11 +82,11 @@ def _node_zones(snapshot: Snapshot, node: NodeInfo) -> NodeZones:
     report, remarks = node.ledger.report, list(_remarks(node))
     if report is None:
         return NodeZones(node.name, False, remarks)
-    state = node.outlook.expected if node.outlook else report.state
+    state = node.states.expected if node.states else report.state
     knows_pods = PODS_PATH not in snapshot.gaps
     return NodeZones(
         node.name,
-        node.outlook is not None,
+        node.states is not None,
         remarks,
         _settings(state.machine),
         _zones(state),

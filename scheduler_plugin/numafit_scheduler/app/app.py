@@ -28,7 +28,7 @@ GC_ALLOCATIONS = 20_000  # between collections. At Python's 700 they search the 
 log = logging.getLogger(__name__)
 
 
-class Replica:
+class App:
     def __init__(self, api: Api, options: SchedulerOptions, config: Config, elector: Elector | None) -> None:
         self._options, self._elector = options, elector
         cluster = ClusterState(time.monotonic, options.other_exporter_interval)
@@ -44,7 +44,7 @@ class Replica:
                 feed.put,
                 feed.drop,
                 malformed=feed.malformed,
-                on_status=self._take_stock,
+                on_status=self._update_readiness,
                 optional=feed.optional,
                 timing=PROMPT,
             )
@@ -82,13 +82,13 @@ class Replica:
         if self._elector:
             await self._elector.acquire(lambda: not self._problem())
         self._leading = True
-        self._take_stock()
+        self._update_readiness()
         await run_together(self._scheduler.write(), *([self._elector.hold()] if self._elector else []))
 
     async def _stop(self, work: asyncio.Task[None]) -> None:
         """The watches go on to the last, since a gang's member may be waiting for the report that clears it."""
         self._stopping = True
-        self._take_stock()
+        self._update_readiness()
         finished = await self._scheduler.binder.finish(FINISH_SECONDS)
         work.cancel()
         await asyncio.gather(work, return_exceptions=True)
@@ -100,7 +100,7 @@ class Replica:
     def _may_write(self) -> bool:
         return self._elector is None or self._elector.is_leading()
 
-    def _take_stock(self) -> None:
+    def _update_readiness(self) -> None:
         """Plans made while a watch is broken would rest on old news."""
         current = not self._problem()
         if current and not self._synced.is_set():

@@ -9,21 +9,21 @@ from datetime import UTC, datetime, timedelta
 from math import inf
 
 from numafit.service import run_together
-from numafit_scheduler.cache.events import Change, Event, Unit
-from numafit_scheduler.cache.indexes.reservations import Claims
+from numafit_scheduler.cache.events import Event, EventKind, Unit
+from numafit_scheduler.cache.indexes.reservations import Reservations
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.config import Config
 from numafit_scheduler.cycle import Cycle, Decision
 from numafit_scheduler.effects.binder import Binder
 from numafit_scheduler.effects.metrics import Metrics
-from numafit_scheduler.effects.pod_group_controller import GangKeeper
+from numafit_scheduler.effects.pod_group_controller import PodGroupController
 from numafit_scheduler.effects.policy_audit import PolicyAudit
 from numafit_scheduler.effects.preemptor import Preemptor
-from numafit_scheduler.effects.recorder import Notice, Notices
+from numafit_scheduler.effects.recorder import ApiEvent, EventRecorder
 from numafit_scheduler.effects.writer import Writer
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.gangs.gang import Gang
-from numafit_scheduler.planning.planner import Hold, Planner
+from numafit_scheduler.planning.planner import Failure, Planner
 from numafit_scheduler.pod import PodInfo
 
 SLICE_SECONDS = 0.005  # of planning, between turns for the watches and the binds
@@ -42,14 +42,14 @@ class Scheduler:
         self._cycle = Cycle(planner, config.backoff_seconds, safety_net_seconds, SEARCH_SLICE_SECONDS)
         self.metrics = metrics = Metrics(planner, self._cycle.queue)
         self.binder = Binder(planner, writer, self._bound, self._failed)
-        self._notices = Notices(writer.another(), self.binder.idle, metrics.dropped_events.inc)
-        self._keeper = GangKeeper(planner, writer, self._notices, metrics)
+        self._recorder = EventRecorder(writer.another(), self.binder.idle, metrics.dropped_events.inc)
+        self._controller = PodGroupController(planner, writer, self._recorder, metrics)
         self._preemptor = Preemptor(
-            self._cluster.index(Claims), writer, self._notices, metrics, self._preemption_failed
+            self._cluster.index(Reservations), writer, self._recorder, metrics, self._preemption_failed
         )
-        self._audit = PolicyAudit(self._cluster, self._notices, metrics)
-        metrics.unwritten.set_function(lambda: self._notices.backlog)
-        metrics.incomplete_gangs.set_function(lambda: len(self._keeper.incomplete))
+        self._audit = PolicyAudit(self._cluster, self._recorder, metrics)
+        metrics.unwritten.set_function(lambda: self._recorder.backlog)
+        metrics.incomplete_gangs.set_function(lambda: len(self._controller.incomplete))
         self._leading = self._enabled = False
         self._unreported: deque[tuple[float, PodInfo]] = deque(maxlen=1000)  # refusals heard of while not leading
         self._turned_at = self._clock()
@@ -76,7 +76,7 @@ class Scheduler:
             heard_at, pod = self._unreported.popleft()
             if heard_at > self._clock() - HANDOVER_SECONDS and pod.created > created_since:
                 self._refused(pod)
-        await run_together(self._notices.run(), self._keeper.run(), self._preemptor.run())
+        await run_together(self._recorder.run(), self._controller.run(), self._preemptor.run())
 
     def enable(self, enabled: bool) -> None:
         self._enabled = enabled
@@ -117,17 +117,17 @@ class Scheduler:
                 self._cluster.on_error("event")
 
     def _hear(self, event: Event) -> None:
-        if event.change is Change.ZONES and event.node:
+        if event.kind is EventKind.ZONES and event.node:
             self.binder.hear_of(event.node)
             if self._enabled:
                 self._audit.look_at(event.node)
-        elif event.change is Change.POD_REFUSED and event.pod:
+        elif event.kind is EventKind.POD_REFUSED and event.pod:
             if self._leading:
                 self._refused(event.pod)
             else:
                 self._unreported.append((self._clock(), event.pod))
         elif isinstance(event.unit, Gang):
-            self._keeper.look_at(event.unit)
+            self._controller.look_at(event.unit)
 
     def _carry_out(self, decision: Decision) -> None:
         if decision.attempt:
@@ -136,19 +136,19 @@ class Scheduler:
             self.metrics.count_attempt(decision.unit, decision.attempt, decision.started, decision.elapsed)
         if decision.preemption:
             self._preemptor.submit(decision.preemption)
-        if decision.holds:
-            self._tell(decision.unit, decision.holds)
+        if decision.failures:
+            self._tell(decision.unit, decision.failures)
 
-    def _tell(self, unit: Unit, holds: Sequence[Hold]) -> None:
-        for hold in holds:
-            level = logging.WARNING if hold.why is Why.ERROR else logging.DEBUG
-            log.log(level, "%s", hold.message, extra={"unit": unit.key, "reason": hold.why})
-            for pod in hold.pods:
-                self._notices.hold(pod, hold.why, hold.message)
-                if hold.why is Why.ERROR:
+    def _tell(self, unit: Unit, failures: Sequence[Failure]) -> None:
+        for failure in failures:
+            level = logging.WARNING if failure.reason is Reason.SCHEDULER_ERROR else logging.DEBUG
+            log.log(level, "%s", failure.message, extra={"unit": unit.key, "reason": failure.reason})
+            for pod in failure.pods:
+                self._recorder.record_failure(pod, failure.reason, failure.message)
+                if failure.reason is Reason.SCHEDULER_ERROR:
                     self.metrics.count_error(pod)
-        if isinstance(unit, Gang) and holds[0].why is not Why.ERROR:
-            self._keeper.held(unit, holds[0])
+        if isinstance(unit, Gang) and failures[0].reason is not Reason.SCHEDULER_ERROR:
+            self._controller.held(unit, failures[0])
 
     def _preemption_failed(self, unit: Unit, message: str) -> None:
         self._tell(unit, [self._cycle.fail(unit, self._planner.pending(unit), message)])
@@ -158,9 +158,9 @@ class Scheduler:
         self.metrics.count_bind(pod)
         note = f"Successfully assigned {pod.key} to {node.name}{_in_zones(pod)}"
         log.debug("%s", note, extra={"pod": pod.key, "node": node.name})
-        self._notices.about_pod(pod, Notice("Scheduled", "Binding", note, warning=False))
+        self._recorder.about_pod(pod, ApiEvent("Scheduled", "Binding", note, warning=False))
         if gang := self._cluster.gangs.get(pod.group):
-            self._keeper.look_at(gang)
+            self._controller.look_at(gang)
 
     def _failed(self, pod: PodInfo, message: str) -> None:
         unit = self._cluster.unit_of(pod)
@@ -172,9 +172,9 @@ class Scheduler:
         note = f"numafit predicted admission on {pod.node}{_in_zones(pod)}, and the kubelet answered {pod.reason}"
         log.warning("%s", note, extra={"pod": pod.key, "node": pod.node})
         self.metrics.refusals.labels(pod.reason).inc()
-        self._notices.about_pod(pod, Notice("PredictionFailed", "Scheduling", note))
+        self._recorder.about_pod(pod, ApiEvent("PredictionFailed", "Scheduling", note))
         if gang := self._cluster.gangs.get(pod.group):
-            self._keeper.member_refused(gang, pod)
+            self._controller.member_refused(gang, pod)
 
 
 def _in_zones(pod: PodInfo) -> str:

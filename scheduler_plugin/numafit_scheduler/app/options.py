@@ -32,5 +32,8 @@ class SchedulerOptions(ServiceOptions):
         "How often RTE or NFD polls, where one of them writes the NRTs.", _period, "DURATION", default="60s"
     )
     pod_max_in_unschedulable_pods_duration: float = option(
-        "A parked pod is tried again after this long, though no event has woken it.", _period, "DURATION", default="5m"
+        "An unschedulable pod is tried again after this long, though no event has woken it.",
+        _period,
+        "DURATION",
+        default="5m",
     )

@@ -11,12 +11,12 @@ import numpy as np
 from numafit.kube.objects import NODES_PATH, POD_GROUPS_PATH, PODS_PATH, Metadata, Node, Pod, PodGroup
 from numafit.nrt import NRT_PATH, MalformedReport, Nrt, decode
 from numafit_scheduler.cache.columns import Mask, Table
-from numafit_scheduler.cache.events import Change, Event, Unit
+from numafit_scheduler.cache.events import Event, EventKind, Unit
 from numafit_scheduler.cache.index import Feed, Index
 from numafit_scheduler.cache.node import EXISTS, READY, NodeInfo
 from numafit_scheduler.cache.time_limit import TimeLimit
 from numafit_scheduler.gangs.gang import Gang
-from numafit_scheduler.ledger import Ledger, Outlook
+from numafit_scheduler.ledger import Ledger, PossibleStates
 from numafit_scheduler.ledger.ledger import MALFORMED
 from numafit_scheduler.pod import PodInfo
 
@@ -65,7 +65,12 @@ class ClusterState:
     def feeds(self) -> Iterator[Feed]:
         yield Feed(NODES_PATH, Node, self.put_node, self.drop_node)
         yield Feed(
-            NRT_PATH, Nrt, self.put_nrt, self.drop_nrt, lambda m, why: self._put_bad_nrt(m.name, why), optional=True
+            NRT_PATH,
+            Nrt,
+            self.put_nrt,
+            self.drop_nrt,
+            lambda m, reason: self._put_bad_nrt(m.name, reason),
+            optional=True,
         )
         yield Feed(PODS_PATH, Pod, self.put_pod, self.drop_pod)
         yield Feed(POD_GROUPS_PATH, PodGroup, self.put_group, self.drop_group, self._put_bad_group, optional=True)
@@ -108,14 +113,14 @@ class ClusterState:
             ledger.drop_report(f"{MALFORMED}: {error!r}")
             ledger.review(self.clock())
         self._review_at_deadline(node)
-        outlook, delays = ledger.outlook if node.ready else None, ledger.delays
+        states, delays = ledger.states if node.ready else None, ledger.delays
         standing: tuple[object, ...] = (node.exists, node.distrust, delays.stalled, delays.stuck_pods)
-        standing += (ledger.bans.version, delays.stuck_releases) if outlook else ()
-        has_news = outlook != node.outlook or standing != node.standing
+        standing += (ledger.bans.version, delays.stuck_releases) if states else ()
+        has_news = states != node.states or standing != node.standing
         if has_news:
-            node.evidence, node.standing = node.evidence + 1, standing
-            self.set_outlook(node, outlook)
-            self.announce(Event(Change.ZONES, node))
+            node.news, node.standing = node.news + 1, standing
+            self.set_states(node, states)
+            self.announce(Event(EventKind.ZONES, node))
         for hook in self._hooks["ledger_reviewed"]:
             hook(node, has_news)
         if not node.exists and ledger.empty:
@@ -152,15 +157,15 @@ class ClusterState:
     def drop_nrt(self, name: str) -> None:
         self._ledger(name).drop_report()
 
-    def _put_bad_nrt(self, name: str, why: str) -> None:
-        self._ledger(name).drop_report(f"{MALFORMED}: {why}")
+    def _put_bad_nrt(self, name: str, reason: str) -> None:
+        self._ledger(name).drop_report(f"{MALFORMED}: {reason}")
 
     def _update_node(self, node: NodeInfo, now: Node | None) -> None:
         if fields := node.update(now):
             self.present[node.slot] = node.exists
             for hook in self._hooks["node_changed"]:
                 hook(node, fields)
-            self.announce(Event(Change.NODE, node, keys=fields))
+            self.announce(Event(EventKind.NODE, node, keys=fields))
         if EXISTS in fields or READY in fields or not node.exists:
             self._unreviewed[node] = None
 
@@ -213,7 +218,7 @@ class ClusterState:
                 self._ledger(pod.node).drop(pod, self.clock())
             pod.terminating, pod.assumed, pod.nominated, nominated = True, False, "", pod.nominated
             self._renominate(pod, nominated)
-            self.announce(Event(Change.UNIT, unit=pod))
+            self.announce(Event(EventKind.UNIT, unit=pod))
             self._leave(pod, pod.group)
 
     def withdraw(self, pod: PodInfo) -> None:
@@ -237,7 +242,7 @@ class ClusterState:
     def _announce_unit(self, pod: PodInfo) -> None:
         if gang := self.gangs.get(pod.group):
             gang.update(pod)
-        self.announce(Event(Change.UNIT, pod=pod, unit=gang or pod))
+        self.announce(Event(EventKind.UNIT, pod=pod, unit=gang or pod))
 
     def _update_placed(self, pod: PodInfo, now: Pod) -> None:
         if now.spec.node_name not in ("", pod.node):  # someone else's bind came first
@@ -261,9 +266,9 @@ class ClusterState:
                 self._announce_unit(pod)
         if was_assumed and not pod.assumed:
             node = self.nodes[pod.node]
-            node.ledger.put(pod, self.clock())  # this changes no outlook, so it is spared a review
+            node.ledger.put(pod, self.clock())  # this changes none of its possible states, so it is spared a review
             self._review_at_deadline(node)
-            self.announce(Event(Change.POD_BOUND, node, pod, keys=(pod.uid,)))
+            self.announce(Event(EventKind.POD_BOUND, node, pod, keys=(pod.uid,)))
         if not was_refused:
             self._note_refusal(pod)
 
@@ -271,14 +276,14 @@ class ClusterState:
         """After a relist or a restart, a pod can be refused already when it is first seen on its node."""
         if pod.refused and pod.placement and pod.node:
             self._ledger(pod.node).ban(pod, self.clock())
-            self.announce(Event(Change.POD_REFUSED, self.nodes[pod.node], pod))
+            self.announce(Event(EventKind.POD_REFUSED, self.nodes[pod.node], pod))
 
     def _update(self, pod: PodInfo, now: Pod) -> None:
         group, nominated = pod.group, pod.nominated
         pod.update(now)
         self._renominate(pod, nominated)
         if pod.group != group:
-            self.announce(Event(Change.UNIT, unit=pod))
+            self.announce(Event(EventKind.UNIT, unit=pod))
             self._leave(pod, group)
             self._join(pod)
 
@@ -292,13 +297,13 @@ class ClusterState:
             pod.node = name
             if not pod.finished:
                 self.attach(pod, self.nodes[name])
-                self.announce(Event(Change.POD_ARRIVED, self.nodes[name], pod))
+                self.announce(Event(EventKind.POD_ARRIVED, self.nodes[name], pod))
         self._announce_unit(pod)
 
     def _depart(self, pod: PodInfo) -> None:
         if pod in (node := self.nodes[pod.node]).pods:
             self.detach(pod, node)
-            self.announce(Event(Change.POD_LEFT, node, pod, keys=(pod.uid,)))
+            self.announce(Event(EventKind.POD_LEFT, node, pod, keys=(pod.uid,)))
 
     # The steps that a trial takes too. They raise no events.
 
@@ -312,9 +317,9 @@ class ClusterState:
         for hook in self._hooks["pod_removed"]:
             hook(pod, node)
 
-    def set_outlook(self, node: NodeInfo, outlook: Outlook | None) -> None:
-        node.outlook = outlook
-        for hook in self._hooks["outlook_changed"]:
+    def set_states(self, node: NodeInfo, states: PossibleStates | None) -> None:
+        node.states = states
+        for hook in self._hooks["states_changed"]:
             hook(node)
 
     # Gangs
@@ -324,15 +329,15 @@ class ClusterState:
         before = gang.group
         gang.set_group(group)
         if before is None or _terms(before) != _terms(group):
-            self.announce(Event(Change.UNIT, unit=gang))
+            self.announce(Event(EventKind.UNIT, unit=gang))
 
     def drop_group(self, key: str, problem: str = "") -> None:
         gang = self._gang(key)
         gang.set_group(None, problem)
         self._touch(gang)
 
-    def _put_bad_group(self, metadata: Metadata, why: str) -> None:
-        self.drop_group(metadata.key, why)
+    def _put_bad_group(self, metadata: Metadata, reason: str) -> None:
+        self.drop_group(metadata.key, reason)
 
     def _join(self, pod: PodInfo) -> None:
         if pod.group:
@@ -351,7 +356,7 @@ class ClusterState:
     def _touch(self, gang: Gang, member: PodInfo | None = None) -> None:
         if not (gang.group or gang.problem or gang.members):
             del self.gangs[gang.key]
-        self.announce(Event(Change.UNIT, pod=member, unit=gang))
+        self.announce(Event(EventKind.UNIT, pod=member, unit=gang))
 
 
 def _placing_terms(pod: PodInfo) -> object:
@@ -362,4 +367,4 @@ def _terms(group: PodGroup) -> object:
     return group.metadata.uid, group.metadata.annotations, group.spec
 
 
-_HOOKS = ("node_changed", "ledger_reviewed", "outlook_changed", "pod_added", "pod_removed", "nomination_changed")
+_HOOKS = ("node_changed", "ledger_reviewed", "states_changed", "pod_added", "pod_removed", "nomination_changed")

@@ -12,14 +12,14 @@ from numafit_scheduler.pod import PodInfo
 Unit = PodInfo | Gang  # what is queued and planned as one
 
 
-class Change(Enum):
+class EventKind(Enum):
     NODE = auto()  # added, removed, or changed. The keys name the fields, and each label by its own key
-    ZONES = auto()  # a node's ledger has new evidence
+    ZONES = auto()  # a node's ledger has news
     POD_ARRIVED = auto()  # on a node. A change of its labels or requests is a departure and an arrival
     POD_LEFT = auto()  # the key is its UID
     POD_BOUND = auto()  # the watch has shown a bind of ours. The key is the pod's UID
     POD_REFUSED = auto()  # by its kubelet, though numafit bound it
-    CLAIM_ENDED = auto()
+    RESERVATION_ENDED = auto()
     NAMESPACE = auto()  # added, or changed in labels
     VOLUME_CLAIM = auto()  # a PersistentVolumeClaim, or its volume or its class. The key names the claim
     STORAGE = auto()  # more is on offer: a free volume, or a driver's capacity
@@ -27,11 +27,11 @@ class Change(Enum):
     UNIT = auto()  # a pod that is to be placed, or a gang's group. If one member of a gang changed, `pod` is that
 
 
-Topic = tuple[Change, str]  # the events of one kind that have this among their keys
+Topic = tuple[EventKind, str]  # the events of one kind that have this among their keys
 
 
 class Event(Struct, frozen=True, gc=False):
-    change: Change
+    kind: EventKind
     node: NodeInfo | None = None
     pod: PodInfo | None = None
     unit: Unit | None = None

@@ -39,7 +39,7 @@ class Index:
     def ledger_reviewed(self, node: NodeInfo, has_news: bool) -> None:
         pass
 
-    def outlook_changed(self, node: NodeInfo) -> None:
+    def states_changed(self, node: NodeInfo) -> None:
         pass
 
     def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:

@@ -5,7 +5,7 @@ from math import inf
 from numafit.demand import Demand
 from numafit.kube.objects import Node, Taint
 from numafit.resources import parse_total
-from numafit_scheduler.ledger import Judgement, Ledger, Outlook, Wait, judge
+from numafit_scheduler.ledger import Ledger, PossibleStates, Prediction, Wait, predict
 from numafit_scheduler.ledger.ledger import STALLED
 from numafit_scheduler.pod import PodInfo
 
@@ -27,11 +27,13 @@ class NodeInfo:
         self.taints: tuple[Taint, ...] = ()
         self.allocatable: dict[str, int] = {}  # CPU in thousandths
         self.pods: dict[PodInfo, None] = {}  # those that take room
-        self.evidence = 0  # how often the ledger has had news
-        self.standing: object = None  # what that news was last time, apart from the outlook
+        self.news = 0  # how often the ledger has had news
+        self.standing: object = None  # what that news was last time, apart from the possible states
         self.review_at = inf  # when the ledger is next to be reviewed, if nothing happens before
         self.revision = 0  # changes with anything on the node, but not in a trial
-        self.outlook: Outlook | None = None  # the ledger's, but for a trial under way. None if there is none to trust
+        self.states: PossibleStates | None = (
+            None  # the ledger's, but for a trial under way. None if there is none to trust
+        )
 
     def __repr__(self) -> str:
         return f"NodeInfo({self.name})"
@@ -57,9 +59,9 @@ class NodeInfo:
         ledger = self.ledger
         return ledger.distrust or (NOT_READY if not self.ready else STALLED if ledger.delays.stalled else "")
 
-    def judge(self, demand: Demand, takes_turns: bool = False) -> Judgement:
-        if self.outlook is None or self.ledger.delays.stalled:
+    def predict(self, demand: Demand, takes_turns: bool = False) -> Prediction:
+        if self.states is None or self.ledger.delays.stalled:
             return Wait(self.distrust)
         if self.ledger.is_banned(demand):
             return Wait(BANNED)
-        return judge(self.outlook, demand, takes_turns)
+        return predict(self.states, demand, takes_turns)

@@ -6,10 +6,10 @@ from typing import Self
 from msgspec import Struct
 
 from numafit_scheduler.cache.cluster import ClusterState
-from numafit_scheduler.cache.events import Change, Event
+from numafit_scheduler.cache.events import Event, EventKind
 from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.ledger import Fit, Flight, Outlook
-from numafit_scheduler.pod import PodInfo, Prediction
+from numafit_scheduler.ledger import Fit, Flight, PossibleStates
+from numafit_scheduler.pod import PlacementAnnotation, PodInfo
 from numafit_scheduler.rules.numa.waits import Waits
 
 
@@ -17,12 +17,12 @@ class Placement(Struct, frozen=True, gc=False):
     pod: PodInfo
     node: NodeInfo
     fit: Fit | None  # None where no report vouches for it
-    basis: Outlook | None  # on which it was judged
+    basis: PossibleStates | None  # on which its admission was predicted
 
 
-class _Vacating(Struct, frozen=True, gc=False):
+class _Removal(Struct, frozen=True, gc=False):
     node: NodeInfo
-    basis: Outlook | None
+    basis: PossibleStates | None
     gone: set[PodInfo]
 
 
@@ -31,7 +31,7 @@ class Trial:
 
     def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
-        self._steps: list[Placement | _Vacating] = []
+        self._steps: list[Placement | _Removal] = []
 
     def __enter__(self) -> Self:
         return self
@@ -48,27 +48,27 @@ class Trial:
         return [step for step in self._steps if isinstance(step, Placement)]
 
     def place(self, pod: PodInfo, node: NodeInfo) -> None:
-        outlook, fit = node.outlook, None
-        if outlook and outlook.reported.machine.is_zoned(pod.demand):
-            judgement = node.judge(pod.demand, bool(pod.group))
-            fit = judgement if isinstance(judgement, Fit) else None
-            self._cluster.set_outlook(node, outlook.with_flight(Flight(pod.demand), bool(fit and fit.in_turn)))
+        states, fit = node.states, None
+        if states and states.reported.machine.is_zoned(pod.demand):
+            prediction = node.predict(pod.demand, bool(pod.group))
+            fit = prediction if isinstance(prediction, Fit) else None
+            self._cluster.set_states(node, states.with_flight(Flight(pod.demand), bool(fit and fit.in_turn)))
         self._cluster.attach(pod, node)
-        self._steps.append(Placement(pod, node, fit, outlook))
+        self._steps.append(Placement(pod, node, fit, states))
 
-    def vacate(self, node: NodeInfo, leaving: Iterable[PodInfo] = ()) -> None:
+    def remove_pods(self, node: NodeInfo, leaving: Iterable[PodInfo] = ()) -> None:
         """A node as it will be once its flights have landed, and these pods and its terminating ones have gone.
 
         Their zones come free only if the report says what they hold.
         """
-        basis = node.outlook
+        basis = node.states
         gone = {pod for pod in node.pods if pod.terminating and node.ledger.is_leaving(pod)}
         gone.update(pod for pod in leaving if pod in node.pods)
-        self._steps.append(_Vacating(node, basis, gone))
+        self._steps.append(_Removal(node, basis, gone))
         for pod in gone:
             self._cluster.detach(pod, node)
         if basis and (gone or not basis.settled):
-            self._cluster.set_outlook(node, basis.without(*node.ledger.leaving(basis, gone)))
+            self._cluster.set_states(node, basis.without(*node.ledger.leaving(basis, gone)))
 
     def undo(self, count: int = 1) -> None:
         for _ in range(count):
@@ -78,14 +78,14 @@ class Trial:
             else:
                 for pod in step.gone:
                     self._cluster.attach(pod, step.node)
-            if step.node.outlook is not step.basis:
-                self._cluster.set_outlook(step.node, step.basis)
+            if step.node.states is not step.basis:
+                self._cluster.set_states(step.node, step.basis)
 
     def undo_to(self, depth: int) -> None:
         self.undo(len(self._steps) - depth)
 
     def commit(self) -> list[Placement]:
-        """Charges the placed pods for good. No node may have been vacated."""
+        """Charges the placed pods for good. No node may have had pods removed."""
         cluster, placements = self._cluster, self.placements
         assert len(placements) == len(self._steps)
         self._steps = []
@@ -94,12 +94,12 @@ class Trial:
             zones = placement.basis.reported.machine.ids(fit.zones) if fit and placement.basis else ()
             gang = cluster.gangs.get(pod.group)
             group = gang.group.metadata.uid if gang and gang.group else ""
-            pod.placement = Prediction(1, node.ledger.sequence + 1, tuple(zones), group)
+            pod.placement = PlacementAnnotation(1, node.ledger.sequence + 1, tuple(zones), group)
             pod.node, pod.assumed, pod.in_turn = node.name, True, bool(fit and fit.in_turn)
             node.ledger.put(pod, now := cluster.clock())
             if gang:
                 gang.update(pod)
             if fit and placement.basis:
                 cluster.index(Waits).note_flight(node, placement.basis.settled, now)
-            cluster.announce(Event(Change.POD_ARRIVED, node, pod))
+            cluster.announce(Event(EventKind.POD_ARRIVED, node, pod))
         return placements

@@ -19,13 +19,13 @@ from numafit.kube.salvage import decode_object
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.cache.trial import Placement
 from numafit_scheduler.effects.writer import Writer
-from numafit_scheduler.ledger import Fit, Wait, judge
+from numafit_scheduler.ledger import Fit, Wait, predict
 from numafit_scheduler.planning.planner import Planner
 from numafit_scheduler.pod import PodInfo
 
 MAX_REQUESTS = 32
 MAX_BACKLOG = 128  # planning pauses beyond this, so that plans are fresh when they are sent
-TURN_SECONDS = 150  # how long a gang member waits for the evidence that clears it
+TURN_SECONDS = 150  # how long a gang member waits for the report that clears it
 RESENDS = 4  # of a refused bind that keeps its room meanwhile: about 1.5 s in all
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 class _Job(Struct, gc=False):
     placement: Placement
-    evidence: int  # how much the node had seen when this was planned
+    news: int  # how much the node had seen when this was planned
 
     @property
     def wanted(self) -> bool:
@@ -61,7 +61,7 @@ class Binder:
         self._count(0)
 
     def submit(self, placement: Placement) -> None:
-        job = _Job(placement, placement.node.evidence)
+        job = _Job(placement, placement.node.news)
         if placement.fit is None:  # it takes nothing from a zone, so its order does not matter
             self._start(self._carry_out(job))
         elif line := self._lines.get(placement.node):
@@ -71,7 +71,7 @@ class Binder:
             self._start(self._work_through(placement.node))
 
     def hear_of(self, node: NodeInfo) -> None:
-        """The node has new evidence."""
+        """The node has news."""
         if news := self._news.pop(node, None):
             news.set()
 
@@ -113,21 +113,21 @@ class Binder:
                 self._on_failed(pod, f"cannot bind to {node.name}: {error}")
 
     async def _is_cleared(self, job: _Job) -> bool:
-        """Judges the pod again if its node has news. A gang member waits for its turn; another pod is planned anew."""
+        """Predicts its admission again if its node has news. A gang member waits for its turn; another pod is planned anew."""
         pod, node, fit = job.placement.pod, job.placement.node, job.placement.fit
         self._cluster.review_node(node)
-        if fit is None or (not fit.in_turn and node.evidence == job.evidence):
+        if fit is None or (not fit.in_turn and node.news == job.news):
             return job.wanted
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(TURN_SECONDS):
-                while job.wanted and node.outlook and (outlook := node.ledger.outlook_before(pod)):
-                    judgement = judge(outlook, pod.demand)
-                    if isinstance(judgement, Fit) and pod.placement:
-                        zones = outlook.reported.machine.ids(judgement.zones)
+                while job.wanted and node.states and (states := node.ledger.states_before(pod)):
+                    prediction = predict(states, pod.demand)
+                    if isinstance(prediction, Fit) and pod.placement:
+                        zones = states.reported.machine.ids(prediction.zones)
                         pod.placement = replace(pod.placement, zones=tuple(zones))
                         self._cluster.take_turn(pod)
                         return True
-                    if not (isinstance(judgement, Wait) and pod.group) or outlook.settled:
+                    if not (isinstance(prediction, Wait) and pod.group) or states.settled:
                         break
                     await self._news.setdefault(node, asyncio.Event()).wait()
                     self._cluster.review_node(node)

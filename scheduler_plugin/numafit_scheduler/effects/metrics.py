@@ -1,6 +1,6 @@
 """The scheduler's metrics, under kube-scheduler's names where it has one."""
 
-from collections import Counter as Tally
+from collections import Counter as Multiset
 from collections.abc import Iterator
 from functools import cache
 
@@ -8,12 +8,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from numafit.admission import Reason
+from numafit.admission import Reason as KubeletReason
 from numafit.kube.client import Api
 from numafit_scheduler.cache.events import Unit
-from numafit_scheduler.cache.indexes.reservations import Claims
+from numafit_scheduler.cache.indexes.reservations import Reservations
 from numafit_scheduler.cache.node import NOT_READY
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.gangs.gang import Gang
 from numafit_scheduler.ledger.ledger import MALFORMED, NO_REPORT, OVERDUE, STALE, STALLED
 from numafit_scheduler.planning.planner import Plan, Planner
@@ -71,12 +71,12 @@ class Metrics(Collector):
             registry=registry,
         )
         self.broken_policies = counter("numafit_scheduler_broken_numa_policies", "NUMA policies seen to be broken.")
-        self._policies, self._claims = planner.cluster.index(NumaPolicies), planner.cluster.index(Claims)
+        self._policies, self._reservations = planner.cluster.index(NumaPolicies), planner.cluster.index(Reservations)
         self.dropped_events = counter("numafit_scheduler_dropped_events", "Events that could not be written.")
         self.internal_errors = counter("numafit_scheduler_internal_errors", "Faults of numafit's own.", "stage")
         self.unwritten = gauge("numafit_scheduler_unwritten_notices", "Events and conditions yet to be written.")
         # An alert on `increase` misses a counter's first step unless the series was there before.
-        for reason in (Reason.TOPOLOGY, Reason.SMT, Reason.UNEXPECTED):
+        for reason in (KubeletReason.TOPOLOGY, KubeletReason.SMT, KubeletReason.UNEXPECTED):
             self.refusals.labels(reason)
         for cause in ("timeout", "refused"):
             self.broken_gangs.labels(cause)
@@ -90,60 +90,66 @@ class Metrics(Collector):
     def count_attempt(self, unit: Unit, plan: Plan, started: float, elapsed: float) -> None:
         queue = self._queue
         self._planning_time.observe(elapsed)
-        if unit in queue.netted:
-            queue.netted.remove(unit)
+        if unit in queue.retried_by_timer:
+            queue.retried_by_timer.remove(unit)
             self.rescued.inc(len(plan.placements))
-        if isinstance(unit, Gang) and (plan.placements or any(hold.diagnoses or hold.missing for hold in plan.holds)):
+        if isinstance(unit, Gang) and (
+            plan.placements or any(failure.diagnoses or failure.missing for failure in plan.failures)
+        ):
             self.gang_attempts.labels("scheduled" if plan.placements else "unschedulable").inc()
         for placement in plan.placements:
-            stay = queue.stay_of(placement.pod)
-            stay.tried_at, stay.attempts = started, stay.attempts + 1
-        for hold in (hold for hold in plan.holds if hold.why is not Why.ERROR):
-            profile = hold.pods[0].spec.scheduler_name
-            self._attempts(profile, "unschedulable").inc(len(hold.pods))
+            queued = queue.queued_pod(placement.pod)
+            queued.tried_at, queued.attempts = started, queued.attempts + 1
+        for failure in (failure for failure in plan.failures if failure.reason is not Reason.SCHEDULER_ERROR):
+            profile = failure.pods[0].spec.scheduler_name
+            self._attempts(profile, "unschedulable").inc(len(failure.pods))
             self._attempt_time(profile, "unschedulable").observe(elapsed)
-            for pod in hold.pods if hold.why is not Why.GANG else ():
-                queue.stay_of(pod).attempts += 1
+            for pod in failure.pods if failure.reason is not Reason.WAITING_FOR_GANG else ():
+                queue.queued_pod(pod).attempts += 1
 
     def count_bind(self, pod: PodInfo) -> None:
         self._attempts(pod.spec.scheduler_name, "scheduled").inc()
-        if stay := self._queue.stays.pop(pod, None):
+        if queued := self._queue.queued_pods.pop(pod, None):
             now = self._planner.cluster.clock()
-            self._attempt_time(pod.spec.scheduler_name, "scheduled").observe(now - stay.tried_at)
-            self._pod_time(stay.attempts if stay.attempts < 15 else "15+").observe(now - stay.since)
-            self._pod_attempts.observe(stay.attempts)
+            self._attempt_time(pod.spec.scheduler_name, "scheduled").observe(now - queued.tried_at)
+            self._pod_time(queued.attempts if queued.attempts < 15 else "15+").observe(now - queued.since)
+            self._pod_attempts.observe(queued.attempts)
 
     def count_error(self, pod: PodInfo) -> None:
         self._attempts(pod.spec.scheduler_name, "error").inc()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         planner, queue = self._planner, self._queue
-        queues: Tally[str] = Tally(dict.fromkeys(("active", "backoff", "unschedulable"), 0))
+        queues: Multiset[str] = Multiset(dict.fromkeys(("active", "backoff", "unschedulable"), 0))
         queues["gated"] = sum(
             p.unplaced and not p.pending and planner.is_ours(p) for p in planner.cluster.pods.values()
         )
         for name, units in (("active", queue.active), ("backoff", queue.deferred)):
             queues[name] += sum(len(planner.pending(unit)) for unit in units)
-        held: Tally[str] = Tally(dict.fromkeys(Why, 0))
+        held: Multiset[str] = Multiset(dict.fromkeys(Reason, 0))
         by_zones = 0
-        for unit, ticket in queue.lot.tickets.items():
-            for hold in ticket.holds:
-                queues["unschedulable"] += 0 if unit in queue.active or unit in queue.deferred else len(hold.pods)
-                held[hold.why] += len(hold.pods)
-                by_zones += len(hold.pods) * hold.blocked_by_zones
-        reports: Tally[str] = Tally(dict.fromkeys(_DISTRUST.values(), 0))
+        for unit, entry in queue.pool.entries.items():
+            for failure in entry.failures:
+                queues["unschedulable"] += 0 if unit in queue.active or unit in queue.deferred else len(failure.pods)
+                held[failure.reason] += len(failure.pods)
+                by_zones += len(failure.pods) * failure.blocked_by_zones
+        reports: Multiset[str] = Multiset(dict.fromkeys(_DISTRUST.values(), 0))
         causes = (node.distrust.partition(": ")[0] for node in planner.cluster.nodes.values() if node.exists)
         reports.update(_DISTRUST.get(cause, "other") for cause in causes)
 
         yield _family("scheduler_pending_pods", "Pods that wait, by queue.", "queue", queues)
-        yield _family("numafit_scheduler_held_pods", "Parked pods, by their condition's reason.", "reason", held)
+        yield _family(
+            "numafit_scheduler_held_pods", "Pods that found no place, by their condition's reason.", "reason", held
+        )
         yield _family("numafit_scheduler_nodes", "Nodes, by the state of their report.", "report", reports)
-        timed_out = Tally({name: placer.count_timed_out() for name, placer in planner.placers.items()})
+        timed_out = Multiset({name: placer.count_timed_out() for name, placer in planner.placers.items()})
         text = "Nodes that have been untrusted for longer than topologyWaitSeconds, and count as not fitting."
         yield _family("numafit_scheduler_timed_out_nodes", text, "profile", timed_out)
-        claims = Tally(preemption=0, starvation=0)
-        claims.update("preemption" if claim.evicts else "starvation" for claim in self._claims.by_unit.values())
-        yield _family("numafit_scheduler_claims", "Pods and gangs for which room is kept.", "kind", claims)
+        reservations = Multiset(preemption=0, starvation=0)
+        reservations.update(
+            "preemption" if reservation.evicts else "starvation" for reservation in self._reservations.by_unit.values()
+        )
+        yield _family("numafit_scheduler_claims", "Pods and gangs for which room is kept.", "kind", reservations)
         text = "CPUs, bytes or devices that are free in exclusive zones."
         yield _family("numafit_scheduler_withheld_resources", text, "resource", self._policies.withheld())
         text = "Pods that fit some node's totals and not its zones. An autoscaler adds no node for them."
@@ -162,7 +168,7 @@ class RequestCounts(Collector):
         yield family
 
 
-def _family(name: str, text: str, label: str, counts: Tally[str]) -> GaugeMetricFamily:
+def _family(name: str, text: str, label: str, counts: Multiset[str]) -> GaugeMetricFamily:
     family = GaugeMetricFamily(name, text, labels=[label])
     for value, count in counts.items():
         family.add_metric([str(value)], count)

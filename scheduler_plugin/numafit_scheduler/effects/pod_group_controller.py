@@ -11,11 +11,11 @@ from numafit.kube.client import MERGE_PATCH, ApiError, object_path
 from numafit.kube.objects import POD_GROUPS_PATH, PodGroup, PodGroupStatus
 from numafit_scheduler.effects.eviction import evict
 from numafit_scheduler.effects.metrics import Metrics
-from numafit_scheduler.effects.recorder import REPEAT_SECONDS, Notice, Notices
+from numafit_scheduler.effects.recorder import REPEAT_SECONDS, ApiEvent, EventRecorder
 from numafit_scheduler.effects.writer import Writer
 from numafit_scheduler.gangs.gang import Gang
 from numafit_scheduler.gangs.status import status_of
-from numafit_scheduler.planning.planner import Hold, Planner
+from numafit_scheduler.planning.planner import Failure, Planner
 from numafit_scheduler.pod import PodInfo
 
 EVICT_ANNOTATION = "numafit/evict-incomplete"
@@ -30,7 +30,7 @@ class _Record(Struct):
 
     uid: str
     partial_since: float = inf
-    unsaid: Hold | None = None
+    unsaid: Failure | None = None
     said: tuple[str, str] = ("", "")  # the last event's reason for waiting, and its message
     said_at: float = -inf
     written: tuple[str, PodGroupStatus] | None = None  # the last status written, and over which version
@@ -38,9 +38,9 @@ class _Record(Struct):
     timer_due: float = inf
 
 
-class GangKeeper:
-    def __init__(self, planner: Planner, writer: Writer, notices: Notices, metrics: Metrics) -> None:
-        self._planner, self._writer, self._notices, self._metrics = planner, writer, notices, metrics
+class PodGroupController:
+    def __init__(self, planner: Planner, writer: Writer, recorder: EventRecorder, metrics: Metrics) -> None:
+        self._planner, self._writer, self._recorder, self._metrics = planner, writer, recorder, metrics
         self._clock = planner.cluster.clock
         self._records: dict[Gang, _Record] = {}
         self._changed: dict[Gang, None] = {}
@@ -58,15 +58,15 @@ class GangKeeper:
             self._changed[gang] = None
             self._has_work.set()
 
-    def held(self, gang: Gang, hold: Hold) -> None:
+    def held(self, gang: Gang, failure: Failure) -> None:
         self.look_at(gang)
         if record := self._records.get(gang):
-            record.unsaid = hold
+            record.unsaid = failure
 
     def member_refused(self, gang: Gang, pod: PodInfo) -> None:
         self._metrics.broken_gangs.labels("refused").inc()
         note = f'the kubelet of {pod.node} refused the member "{pod.name}" with {pod.reason}'
-        self._tell(gang, pod, Notice("MemberRefused", "Scheduling", note))
+        self._tell(gang, pod, ApiEvent("MemberRefused", "Scheduling", note))
 
     async def run(self) -> None:
         while True:
@@ -100,16 +100,16 @@ class GangKeeper:
                 await self._write_status(gang, group, record)
 
     def _say_why_it_waits(self, gang: Gang, record: _Record) -> None:
-        hold, record.unsaid = record.unsaid, None
+        failure, record.unsaid = record.unsaid, None
         if not self._planner.pending(gang):
             record.said = ("", "")
-        elif hold and hold.pods[0].pending and record.said != (hold.why, hold.message):
-            if hold.why == record.said[0] and (left := record.said_at + REPEAT_SECONDS - self._clock()) > 0:
-                record.unsaid = hold
+        elif failure and failure.pods[0].pending and record.said != (failure.reason, failure.message):
+            if failure.reason == record.said[0] and (left := record.said_at + REPEAT_SECONDS - self._clock()) > 0:
+                record.unsaid = failure
                 self._look_within(left, gang, record)
             else:
-                record.said, record.said_at = (hold.why, hold.message), self._clock()
-                self._tell(gang, hold.pods[0], Notice("FailedScheduling", "Scheduling", hold.message))
+                record.said, record.said_at = (failure.reason, failure.message), self._clock()
+                self._tell(gang, failure.pods[0], ApiEvent("FailedScheduling", "Scheduling", failure.message))
 
     async def _watch_partial(self, gang: Gang, group: PodGroup, record: _Record, member: PodInfo | None) -> None:
         """A member whose bind has not got through does not count, or binds that keep failing would go unnoticed."""
@@ -132,7 +132,7 @@ class GangKeeper:
             self.incomplete.add(gang)
             self._metrics.broken_gangs.labels("timeout").inc()
             advice = "; evicting them" if evicts else f'; annotate the group {EVICT_ANNOTATION}: "true" to evict them'
-            self._tell(gang, member, Notice("GangIncomplete", "Scheduling", note + advice))
+            self._tell(gang, member, ApiEvent("GangIncomplete", "Scheduling", note + advice))
             log.warning("%s", note, extra={"gang": gang.key})
         for pod in placed if evicts else ():
             if self._planner.is_ours(pod):
@@ -165,6 +165,6 @@ class GangKeeper:
         record.timer, record.timer_due = None, inf
         self.look_at(gang)
 
-    def _tell(self, gang: Gang, member: PodInfo, notice: Notice) -> None:
+    def _tell(self, gang: Gang, member: PodInfo, recorded: ApiEvent) -> None:
         if gang.group:
-            self._notices.about_group(gang.group, notice, member.spec.scheduler_name)
+            self._recorder.about_group(gang.group, recorded, member.spec.scheduler_name)

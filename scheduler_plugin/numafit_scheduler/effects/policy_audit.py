@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.effects.metrics import Metrics
-from numafit_scheduler.effects.recorder import Notice, Notices
+from numafit_scheduler.effects.recorder import ApiEvent, EventRecorder
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.numa.policy_index import NumaPolicies
 
@@ -14,8 +14,8 @@ log = logging.getLogger(__name__)
 
 
 class PolicyAudit:
-    def __init__(self, cluster: ClusterState, notices: Notices, metrics: Metrics) -> None:
-        self._policies, self._notices, self._metrics = cluster.index(NumaPolicies), notices, metrics
+    def __init__(self, cluster: ClusterState, recorder: EventRecorder, metrics: Metrics) -> None:
+        self._policies, self._recorder, self._metrics = cluster.index(NumaPolicies), recorder, metrics
         self._told: WeakKeyDictionary[PodInfo, set[str]] = WeakKeyDictionary()
 
     def look_at(self, node: NodeInfo) -> None:
@@ -27,5 +27,5 @@ class PolicyAudit:
             for note in sorted(notes - self._told.get(pod, set())):
                 log.warning("the NUMA policy of %s is broken: %s", pod.key, note)
                 self._metrics.broken_policies.inc()
-                self._notices.about_pod(pod, Notice("NumaPolicyBroken", "Scheduling", note))
+                self._recorder.about_pod(pod, ApiEvent("NumaPolicyBroken", "Scheduling", note))
             self._told[pod] = notes

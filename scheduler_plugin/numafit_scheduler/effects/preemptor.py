@@ -13,10 +13,10 @@ from numafit.backoff import Backoff
 from numafit.kube.client import NO_VERDICT, STRATEGIC_PATCH, ApiError, object_path
 from numafit.kube.objects import PODS_PATH
 from numafit_scheduler.cache.events import Unit
-from numafit_scheduler.cache.indexes.reservations import Claims
+from numafit_scheduler.cache.indexes.reservations import Reservations
 from numafit_scheduler.effects.eviction import GONE, evict
 from numafit_scheduler.effects.metrics import Metrics
-from numafit_scheduler.effects.recorder import Notice, Notices
+from numafit_scheduler.effects.recorder import ApiEvent, EventRecorder
 from numafit_scheduler.effects.writer import Writer
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.preemption.post_filter import Preemption
@@ -32,9 +32,14 @@ log = logging.getLogger(__name__)
 
 class Preemptor:
     def __init__(
-        self, claims: Claims, writer: Writer, notices: Notices, metrics: Metrics, on_failed: Callable[[Unit, str], None]
+        self,
+        reservations: Reservations,
+        writer: Writer,
+        recorder: EventRecorder,
+        metrics: Metrics,
+        on_failed: Callable[[Unit, str], None],
     ) -> None:
-        self._claims, self._writer, self._notices, self._metrics = claims, writer, notices, metrics
+        self._reservations, self._writer, self._recorder, self._metrics = reservations, writer, recorder, metrics
         self._on_failed = on_failed
         self._lines: dict[Unit, deque[Preemption]] = {}  # a unit's preemptions are carried out in order
         self._started: asyncio.Queue[Unit] = asyncio.Queue()
@@ -83,7 +88,7 @@ class Preemptor:
                 tasks.create_task(work())
 
     async def _persist(self, write: Callable[[], Awaitable[None]]) -> None:
-        """One lost request among a gang's thousands must not cost it its claim. Sending one twice is harmless."""
+        """One lost request among a gang's thousands must not cost it its reservation. Sending one twice is harmless."""
         backoff = Backoff(0.1, 1)
         for resends_left in reversed(range(RESENDS + 1)):
             try:
@@ -97,16 +102,16 @@ class Preemptor:
 
     async def _evict(self, victim: PodInfo, unit: Unit) -> None:
         """Not if the unit has gone, has found room after all, or has changed its plan."""
-        claim = self._claims.by_unit.get(unit)
-        if victim.terminating or not (claim and claim.evicts and victim in claim.victims):
+        reservation = self._reservations.by_unit.get(unit)
+        if victim.terminating or not (reservation and reservation.evicts and victim in reservation.victims):
             return
         log.info("evicting %s from %s for %s", victim.key, victim.node, unit.key)
-        preemptor = next(iter(claim.seats))
+        preemptor = next(iter(reservation.nominations))
         scheduler = preemptor.spec.scheduler_name
         # As in kube-scheduler, the victim's owner learns only a UID: the name may be another tenant's.
         note = f"Preempted by pod {preemptor.uid} on node {victim.node}"
         await evict(self._writer, victim, "PreemptionByScheduler", f"{scheduler}: {note}")
-        self._notices.about_pod(victim, Notice("Preempted", "Preempting", note, warning=False), scheduler)
+        self._recorder.about_pod(victim, ApiEvent("Preempted", "Preempting", note, warning=False), scheduler)
 
     async def _nominate(self, pod: PodInfo, node: str) -> None:
         """A write that the watch has not brought back yet is not sent again."""

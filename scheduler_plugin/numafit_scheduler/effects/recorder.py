@@ -17,7 +17,7 @@ from numafit.kube.client import NO_VERDICT, STRATEGIC_PATCH, ApiError, collectio
 from numafit.kube.objects import PODS_PATH, PodGroup
 from numafit.service import run_together
 from numafit_scheduler.effects.writer import Writer
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.pod import SCHEDULED, PodInfo
 
 EVENTS_PATH = "/apis/events.k8s.io/v1/events"
@@ -25,14 +25,14 @@ MAX_EVENTS = 10_000  # of each type
 MAX_NOTE_BYTES = 1024  # the API server's limit
 WRITERS = 4
 GIVE_WAY_SECONDS = 0.25  # how long each write waits for the binds to pause
-SETTLE_SECONDS = 1.0  # most waits for evidence or for members end sooner, and then cost no write
+SETTLE_SECONDS = 1.0  # most waits for a report or for members end sooner, and then cost no write
 REPEAT_SECONDS = 5.0  # between two messages to one pod that have the same reason
 OUTAGE_SECONDS = 1.0  # between a writer's tries while the API server gives no answer
 
 log = logging.getLogger(__name__)
 
 
-class Notice(Struct, frozen=True, gc=False):
+class ApiEvent(Struct, frozen=True, gc=False):
     reason: str
     action: str
     note: str
@@ -42,15 +42,15 @@ class Notice(Struct, frozen=True, gc=False):
 class _Posting(Struct, frozen=True, gc=False):
     regarding: dict[str, str]
     scheduler: str
-    notice: Notice
+    recorded: ApiEvent
     time_ns: int
 
 
-class Notices:
+class EventRecorder:
     def __init__(self, writer: Writer, binds_idle: asyncio.Event, on_dropped: Callable[[], None]) -> None:
         self._writer, self._binds_idle, self._on_dropped = writer, binds_idle, on_dropped
         self._instance = socket.gethostname()[:100]
-        self._holds: dict[PodInfo, tuple[Why, str]] = {}  # the newest for each pod, until it is written
+        self._failures: dict[PodInfo, tuple[Reason, str]] = {}  # the newest for each pod, until it is written
         self._timers: dict[PodInfo, tuple[float, asyncio.Handle]] = {}  # and when each is due
         self._due: deque[PodInfo] = deque()
         # Apart, so that a flood of Scheduled events can neither delay a warning nor push it out.
@@ -60,25 +60,31 @@ class Notices:
 
     @property
     def backlog(self) -> int:
-        return len(self._holds) + len(self._warnings) + len(self._events)
+        return len(self._failures) + len(self._warnings) + len(self._events)
 
-    def hold(self, pod: PodInfo, why: Why, message: str) -> None:
+    def record_failure(self, pod: PodInfo, reason: Reason, message: str) -> None:
         """Says why a pod is Pending, unless its condition says so when the time comes to write."""
         said = pod.condition
-        if pod not in self._holds or pod in self._timers:
-            repeat = said is not None and said.reason == why
-            delay = REPEAT_SECONDS if repeat else SETTLE_SECONDS if why in (Why.EVIDENCE, Why.GANG) else 0
+        if pod not in self._failures or pod in self._timers:
+            repeat = said is not None and said.reason == reason
+            delay = (
+                REPEAT_SECONDS
+                if repeat
+                else SETTLE_SECONDS
+                if reason in (Reason.WAITING_FOR_TOPOLOGY, Reason.WAITING_FOR_GANG)
+                else 0
+            )
             self._release_within(pod, delay)
-        self._holds[pod] = (why, message)
+        self._failures[pod] = (reason, message)
 
-    def about_pod(self, pod: PodInfo, notice: Notice, scheduler: str = "") -> None:
+    def about_pod(self, pod: PodInfo, recorded: ApiEvent, scheduler: str = "") -> None:
         regarding = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
-        self._post(regarding, scheduler or pod.spec.scheduler_name, notice)
+        self._post(regarding, scheduler or pod.spec.scheduler_name, recorded)
 
-    def about_group(self, group: PodGroup, notice: Notice, scheduler: str) -> None:
+    def about_group(self, group: PodGroup, recorded: ApiEvent, scheduler: str) -> None:
         metadata = group.metadata
         regarding = {"namespace": metadata.namespace, "name": metadata.name, "uid": metadata.uid}
-        self._post({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", **regarding}, scheduler, notice)
+        self._post({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", **regarding}, scheduler, recorded)
 
     async def run(self) -> None:
         await run_together(*(self._write_forever() for _ in range(WRITERS)))
@@ -96,11 +102,11 @@ class Notices:
         self._due.append(pod)
         self._has_work.set()
 
-    def _post(self, regarding: dict[str, str], scheduler: str, notice: Notice) -> None:
-        self._enqueue(_Posting(regarding, scheduler, notice, time.time_ns()))
+    def _post(self, regarding: dict[str, str], scheduler: str, recorded: ApiEvent) -> None:
+        self._enqueue(_Posting(regarding, scheduler, recorded, time.time_ns()))
 
     def _enqueue(self, posting: _Posting) -> None:
-        line = self._warnings if posting.notice.warning else self._events
+        line = self._warnings if posting.recorded.warning else self._events
         if len(line) == MAX_EVENTS:
             self._on_dropped()
         line.append(posting)
@@ -113,7 +119,7 @@ class Notices:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._binds_idle.wait(), GIVE_WAY_SECONDS)
             while self._due and not self._due[0].pending:
-                del self._holds[self._due.popleft()]
+                del self._failures[self._due.popleft()]
             if self._due:
                 await self._write_condition(self._due.popleft())
             elif line := self._warnings or self._events:
@@ -122,11 +128,11 @@ class Notices:
                 self._has_work.clear()
 
     async def _write_condition(self, pod: PodInfo) -> None:
-        why, message = self._holds.pop(pod)
+        reason, message = self._failures.pop(pod)
         said = pod.condition
-        if said and (said.reason, said.message) == (why, message):
+        if said and (said.reason, said.message) == (reason, message):
             return
-        condition: dict[str, object] = {"type": SCHEDULED, "status": "False", "reason": why, "message": message}
+        condition: dict[str, object] = {"type": SCHEDULED, "status": "False", "reason": reason, "message": message}
         if said is None:
             condition["lastTransitionTime"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         if pod.generation:
@@ -139,16 +145,16 @@ class Notices:
         except ApiError as error:
             if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 log.warning("cannot write the condition: %s", error, extra={"pod": pod.key})
-            if pod not in self._holds:
-                self._holds[pod] = (why, message)
+            if pod not in self._failures:
+                self._failures[pod] = (reason, message)
                 self._release_within(pod, SETTLE_SECONDS if error.status == HTTPStatus.CONFLICT else REPEAT_SECONDS)
             if error.status in NO_VERDICT:
                 await asyncio.sleep(OUTAGE_SECONDS)
         else:
-            self.about_pod(pod, Notice("FailedScheduling", "Scheduling", message))
+            self.about_pod(pod, ApiEvent("FailedScheduling", "Scheduling", message))
 
     async def _write_event(self, posting: _Posting) -> None:
-        regarding, notice = posting.regarding, posting.notice
+        regarding, recorded = posting.regarding, posting.recorded
         event = {
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
@@ -157,10 +163,10 @@ class Notices:
             "reportingController": posting.scheduler,
             "reportingInstance": self._instance,
             "regarding": regarding,
-            "type": "Warning" if notice.warning else "Normal",
-            "reason": notice.reason,
-            "action": notice.action,
-            "note": notice.note.encode()[:MAX_NOTE_BYTES].decode(errors="ignore"),
+            "type": "Warning" if recorded.warning else "Normal",
+            "reason": recorded.reason,
+            "action": recorded.action,
+            "note": recorded.note.encode()[:MAX_NOTE_BYTES].decode(errors="ignore"),
         }
         try:
             await self._writer.request("POST", collection_path(EVENTS_PATH, regarding["namespace"]), event)

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Iterator
 
 from numafit_scheduler.cache.columns import Mask
-from numafit_scheduler.framework.rule import Objection
+from numafit_scheduler.framework.rule import Rejection
 
-Verdict = tuple[str, Mask]  # the cause, and the nodes that pass
+Check = tuple[str, Mask]  # the cause, and the nodes that pass
 
 
-def all_of(verdicts: Iterable[Verdict]) -> Mask | None:
+def all_of(checks: Iterable[Check]) -> Mask | None:
     passes = None
-    for _, mask in verdicts:
+    for _, mask in checks:
         passes = mask if passes is None else passes & mask
     return passes
 
 
-def objections(verdicts: Iterable[Verdict], nodes: Mask) -> Iterator[tuple[Objection, Mask]]:
-    """Each node is put down to the first test that it fails."""
-    for cause, passes in verdicts:
-        yield Objection(cause), nodes & ~passes
+def rejections_of(checks: Iterable[Check], nodes: Mask) -> Iterator[tuple[Rejection, Mask]]:
+    """Each node is listed under the first test that it fails."""
+    for cause, passes in checks:
+        yield Rejection(cause), nodes & ~passes
         nodes = nodes & passes

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers
-from numafit_scheduler.cache.events import Change, Event, Topic
-from numafit_scheduler.cache.indexes.reservations import Claim
+from numafit_scheduler.cache.events import Event, EventKind, Topic
+from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.effects.writer import Writer
 from numafit_scheduler.pod import PodInfo
@@ -17,20 +17,20 @@ from numafit_scheduler.pod import PodInfo
 C = TypeVar("C", bound=Hashable)
 
 
-class Why(StrEnum):
+class Reason(StrEnum):
     """The reason of the PodScheduled condition. Of several, the last in this list is given."""
 
-    NO_ROOM = "Unschedulable"  # the one that autoscalers and preemption act on
-    EVIDENCE = "WaitingForTopology"
-    GANG = "WaitingForGang"
+    UNSCHEDULABLE = "Unschedulable"  # the one that autoscalers and preemption act on
+    WAITING_FOR_TOPOLOGY = "WaitingForTopology"
+    WAITING_FOR_GANG = "WaitingForGang"
     UNSUPPORTED = "Unsupported"
-    ERROR = "SchedulerError"
+    SCHEDULER_ERROR = "SchedulerError"
 
 
-class Objection(Struct, frozen=True, gc=False):
+class Rejection(Struct, frozen=True, gc=False):
     cause: str  # reads after "on 4 nodes,", and is the same on each of them
     detail: str = ""  # one node's figures
-    why: Why = Why.NO_ROOM
+    reason: Reason = Reason.UNSCHEDULABLE
 
     def __str__(self) -> str:
         return f"{self.cause} ({self.detail})" if self.detail else self.cause
@@ -39,7 +39,7 @@ class Objection(Struct, frozen=True, gc=False):
 class Args(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     """The base of what a profile can set. A `__post_init__` refuses a value by raising ValueError."""
 
-    def notices(self) -> Iterable[str]:
+    def warnings(self) -> Iterable[str]:
         """About settings that are accepted and have no effect."""
         return ()
 
@@ -54,7 +54,7 @@ class Rule:
     optional: ClassVar[bool] = True  # False for one that no profile can name or disable
     weight: ClassVar[int] = 0
     args_type: ClassVar[type[Args]] = Args
-    wakes: ClassVar[frozenset[Change]] = frozenset()  # the kinds of event that are put to `is_helped`
+    event_kinds: ClassVar[frozenset[EventKind]] = frozenset()  # the kinds of event that are put to `should_requeue`
     counts_room: ClassVar[bool] = False  # it objects only to a node's lack of room, so only that node's events matter
     is_local: ClassVar[bool] = True  # a pod on one node cannot change the answer for another node
 
@@ -68,11 +68,11 @@ class Rule:
         """The nodes that may pass, or None if the rule has nothing to say about this pod."""
         return None
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        """Why `filter` left these nodes out. Called only when no node fits. A node may have several objections."""
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
+        """Why `filter` left these nodes out. Called only when no node fits. A node may have several rejections."""
         return ()
 
-    def confirm(self, pod: PodInfo, node: NodeInfo) -> Objection | None:
+    def confirm(self, pod: PodInfo, node: NodeInfo) -> Rejection | None:
         """The test that is too slow for all nodes. It is put to the best ones, until one passes."""
         return None
 
@@ -93,11 +93,11 @@ class Rule:
         return not self.is_local
 
     def reaches_far(self, pod: PodInfo) -> bool:
-        """Whether `harms` has anything to say when this pod is the newcomer or the claimant."""
+        """Whether `harms` has anything to say when this pod is the newcomer or the nominee."""
         return False
 
-    def harms(self, pod: PodInfo, claim: Claim) -> Mask | None:
-        """For a rule that is not local: the nodes on which the pod would cost a claimant its place."""
+    def harms(self, pod: PodInfo, reservation: Reservation) -> Mask | None:
+        """For a rule that is not local: the nodes on which the pod would cost a nominee its place."""
         return None
 
     def shape(self, pod: PodInfo) -> Hashable:
@@ -108,8 +108,8 @@ class Rule:
         """The node fields and labels on which the answer depends. A change to one, on any node, wakes the pod."""
         return ()
 
-    def is_helped(self, pod: PodInfo, event: Event) -> bool:
-        """Whether an event of a kind in `wakes` could help a pod that this rule objected to."""
+    def should_requeue(self, pod: PodInfo, event: Event) -> bool:
+        """Whether an event of a kind in `event_kinds` could help a pod for which this rule rejected a node."""
         return True
 
     async def prepare(self, pod: PodInfo, node: NodeInfo, writer: Writer) -> None:

@@ -1,6 +1,6 @@
 """What a node's zones hold: its last report, plus the pods bound since. docs/scheduler.md gives the reasoning."""
 
 from numafit_scheduler.ledger.ledger import Ledger
-from numafit_scheduler.ledger.possible_states import Fit, Flight, Judgement, Outlook, Wait, judge
+from numafit_scheduler.ledger.possible_states import Fit, Flight, PossibleStates, Prediction, Wait, predict
 
-__all__ = ["Fit", "Flight", "Judgement", "Ledger", "Outlook", "Wait", "judge"]
+__all__ = ["Fit", "Flight", "Ledger", "PossibleStates", "Prediction", "Wait", "predict"]

@@ -1,4 +1,4 @@
-"""One node's evidence, from its reports and from the pod watch, and the outlook that follows from it."""
+"""What one node's reports and the pod watch say, and the states that its zones may be in."""
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
@@ -13,8 +13,8 @@ from numafit.zones import Holding, Machine
 from numafit_scheduler.ledger.bans import Bans
 from numafit_scheduler.ledger.delays import STALL_SECONDS, Delays
 from numafit_scheduler.ledger.entry import Entry
-from numafit_scheduler.ledger.matching import Tally
-from numafit_scheduler.ledger.possible_states import Flight, Outlook
+from numafit_scheduler.ledger.matching import ReportMatcher
+from numafit_scheduler.ledger.possible_states import Flight, PossibleStates
 from numafit_scheduler.ledger.unlisted import charge_inits, group_memory
 from numafit_scheduler.pod import PodInfo
 
@@ -24,7 +24,7 @@ STALE = "the NRT is stale"
 OVERDUE = "the NRT is overdue"
 STALLED = "the kubelet admits no pods"
 OVERDUE_SECONDS = 10.0
-GHOST_SECONDS = 3.0  # how long after its deletion a kubelet may still admit a pod, or hold what it gave it
+DEPARTED_SECONDS = 3.0  # how long after its deletion a kubelet may still admit a pod, or hold what it gave it
 
 _ZONE_REASONS = frozenset(Reason)
 
@@ -34,14 +34,14 @@ class Ledger:
 
     def __init__(self, other_exporter_interval: float = 60) -> None:
         self.report: Report | None = None
-        self.outlook: Outlook | None = None  # None while there is no report to trust
+        self.states: PossibleStates | None = None  # None while there is no report to trust
         self.distrust = NO_REPORT  # and why
         self.deadline = inf  # when to review even if nothing happens
         self.sequence = 0  # of the last pod that numafit bound here
         self.bans, self.delays = Bans(), Delays()
         self._entries: dict[str, Entry] = {}  # by the kubelet's UID, in bind order
         self._no_report = NO_REPORT
-        self._tally = Tally(patience=OVERDUE_SECONDS + 2 * other_exporter_interval)
+        self._matcher = ReportMatcher(patience=OVERDUE_SECONDS + 2 * other_exporter_interval)
         self._contradicted: dict[str, float] = {}  # since when, by UID
         self._releases: dict[str, list[Holding]] = {}  # what is maybe held, by UID
         self._names_pods = True  # the last report did
@@ -54,20 +54,20 @@ class Ledger:
     @property
     def unsettled_since(self) -> float:
         """Infinite if the node is settled. Another exporter gets its polls on top."""
-        return self.delays.oldest + (0 if self._names_pods else self._tally.patience - OVERDUE_SECONDS)
+        return self.delays.oldest + (0 if self._names_pods else self._matcher.patience - OVERDUE_SECONDS)
 
     def put_report(self, report: Report) -> None:
         if self.report and (self.report.state, self.report.stale) != (report.state, report.stale):
             self.bans.clear()
         if self._names_pods != report.names_pods:
             self._names_pods = report.names_pods
-            self._contradicted, self._tally = {}, Tally(self._tally.patience)
+            self._contradicted, self._matcher = {}, ReportMatcher(self._matcher.patience)
             for entry in self._entries.values():
                 entry.counted = entry.counted and entry.ended
         self.report, self._no_report = report, ""
 
-    def drop_report(self, why: str = NO_REPORT) -> None:
-        self.report, self._no_report = None, why
+    def drop_report(self, reason: str = NO_REPORT) -> None:
+        self.report, self._no_report = None, reason
         self.bans.clear()
 
     def put(self, pod: PodInfo, now: float) -> None:
@@ -128,15 +128,17 @@ class Ledger:
         held, maybe_held = report.pods.get(pod.kubelet_uid), report.maybe_held.get(pod.kubelet_uid)
         return tuple(filter(None, (held, maybe_held))) if maybe_held else (held,) if held else ()
 
-    def leaving(self, outlook: Outlook, pods: Collection[PodInfo]) -> list[Holding]:
+    def leaving(self, states: PossibleStates, pods: Collection[PodInfo]) -> list[Holding]:
         """What comes free with these pods, and what is on its way out already. A bound drawn from a spec may stay."""
         exact = self.report is not None and self.report.names_pods and not self.report.inexact
         held = [holding for pod in pods for holding in self.holdings(pod)]
         if self.report and self.report.names_pods:
-            ghosts = any(flight.optional for flight in outlook.flights)  # and not released by an earlier call
-            held += [h for entry, h in self._landings(self.report) if entry.pod in pods or (ghosts and entry.ended)]
+            has_departed = any(flight.optional for flight in states.flights)  # and not released by an earlier call
+            held += [
+                h for entry, h in self._landings(self.report) if entry.pod in pods or (has_departed and entry.ended)
+            ]
         stuck = [holding for uid in self.delays.stuck_releases for holding in self._releases.get(uid, ())]
-        return held + [each for each in outlook.releases if exact and each not in held and each not in stuck]
+        return held + [each for each in states.releases if exact and each not in held and each not in stuck]
 
     def _landings(self, report: Report) -> Iterator[tuple[Entry, Holding]]:
         """What each pod in flight is expected to get."""
@@ -146,14 +148,14 @@ class Ledger:
                 state = verdict.outcomes[0].state
                 yield entry, verdict.outcomes[0].holding | verdict.outcomes[0].transient
 
-    def outlook_before(self, pod: PodInfo) -> Outlook | None:
+    def states_before(self, pod: PodInfo) -> PossibleStates | None:
         """Without a pod that is charged but not sent yet, and without the unsent ones behind it."""
-        if not (self.outlook and self.report):
+        if not (self.states and self.report):
             return None
         entries = list(self._entries.values())
         place = next(index for index, entry in enumerate(entries) if entry.pod is pod)
         others = entries[:place] + [entry for entry in entries[place + 1 :] if not entry.pod.assumed]
-        landed = replace(self.outlook, expected=self.outlook.reported, flights=())
+        landed = replace(self.states, expected=self.states.reported, flights=())
         return replace(_with_flights(landed, _in_flight(self.report.state.machine, others)), has_turns=False)
 
     def review(self, now: float) -> None:
@@ -162,22 +164,22 @@ class Ledger:
             self._restore_bind_order()
         flights: list[Entry] = []
         if (report := self.report) is None:
-            self.outlook, self.distrust = None, self._no_report
+            self.states, self.distrust = None, self._no_report
         else:
-            outlook, contradictions = (self._review_named if report.names_pods else self._review_unnamed)(report, now)
+            states, contradictions = (self._review_named if report.names_pods else self._review_unnamed)(report, now)
             self._contradicted = {uid: self._contradicted.get(uid, now) for uid in contradictions}
-            limit = OVERDUE_SECONDS if report.names_pods else self._tally.patience
+            limit = OVERDUE_SECONDS if report.names_pods else self._matcher.patience
             is_overdue = self._has_come(min(self._contradicted.values(), default=inf) + limit, now)
             self.distrust = f"{STALE}: {report.stale}" if report.stale else OVERDUE if is_overdue else ""
             flights = _in_flight(report.state.machine, self._entries.values())
-            self.outlook = None if self.distrust else _with_flights(outlook, flights)
+            self.states = None if self.distrust else _with_flights(states, flights)
         if self.distrust and (report is None or report.names_pods):
             # No report will come to end these, and the first good one will show whatever they have left behind.
-            self._forget(e for e in self._entries.values() if self._has_come(e.deleted_at + GHOST_SECONDS, now))
+            self._forget(e for e in self._entries.values() if self._has_come(e.deleted_at + DEPARTED_SECONDS, now))
         self._has_come(self.delays.review(self._entries, flights, self._releases, now), now)
 
-    def _review_named(self, report: Report, now: float) -> tuple[Outlook, list[str]]:
-        """The outlook without its flights, and the UIDs of the pods about which the report is wrong."""
+    def _review_named(self, report: Report, now: float) -> tuple[PossibleStates, list[str]]:
+        """The possible states without the pods in flight, and the UIDs of the pods about which the report is wrong."""
         machine, entries = report.state.machine, self._entries
         self._releases = {uid: [holding] for uid, holding in report.maybe_held.items()}
         contradictions = []
@@ -191,45 +193,47 @@ class Ledger:
                 contradictions.append(uid)
         uncounted = [e for uid, e in entries.items() if uid not in report.pods and machine.is_zoned(e.pod.demand)]
         contradictions += [e.pod.kubelet_uid for e in uncounted if e.pod.admitted and not _is_leaving(e)]
-        self._end_ghosts(uncounted, now)
+        self._end_departed(uncounted, now)
         self._forget(e for e in entries.values() if e.deleted and (e.counted or not machine.is_zoned(e.pod.demand)))
-        return Outlook.of(report.state, chain.from_iterable(self._releases.values())), contradictions
+        return PossibleStates.of(report.state, chain.from_iterable(self._releases.values())), contradictions
 
-    def _review_unnamed(self, report: Report, now: float) -> tuple[Outlook, list[str]]:
-        """Another exporter does not say in which zones a pod's share lies, so a release blurs the outlook."""
-        machine, entries, tally = report.state.machine, self._entries.values(), self._tally
-        tally.match(report, list(entries), now)
+    def _review_unnamed(self, report: Report, now: float) -> tuple[PossibleStates, list[str]]:
+        """Another exporter does not say in which zones a pod's share lies, so a release makes the states uncertain."""
+        machine, entries, matcher = report.state.machine, self._entries.values(), self._matcher
+        matcher.match(report, list(entries), now)
         for entry in entries:
-            entry.counted |= entry.bound_at <= tally.moment < entry.ended_at
+            entry.counted |= entry.bound_at <= matcher.moment < entry.ended_at
         zoned = [entry for entry in entries if machine.is_zoned(entry.pod.demand)]
-        self._has_come(tally.deadline([*zoned, *(entry for entry in entries if entry.deleted)], now), now)
+        self._has_come(matcher.deadline([*zoned, *(entry for entry in entries if entry.deleted)], now), now)
         # A report that lacks a pod which has ended may be older than that pod's admission.
-        self._end_ghosts([entry for entry in zoned if not tally.moment < entry.ended_at < inf], now)
+        self._end_departed([entry for entry in zoned if not matcher.moment < entry.ended_at < inf], now)
         past = (e for e in entries if e.counted or not machine.is_zoned(e.pod.demand))
-        self._forget(entry for entry in past if entry.deleted_at <= tally.moment)
-        self._forget(entry for entry in entries if self._has_come(entry.deleted_at + 2 * tally.patience, now))
+        self._forget(entry for entry in past if entry.deleted_at <= matcher.moment)
+        self._forget(entry for entry in entries if self._has_come(entry.deleted_at + 2 * matcher.patience, now))
 
-        held = [e for e in zoned if e.counted and e.ended_at > tally.moment and not e.pod.refused]
+        held = [e for e in zoned if e.counted and e.ended_at > matcher.moment and not e.pod.refused]
         pods = [entry.pod for entry in held]
         state, releases = charge_inits(group_memory(report.state, pods), pods)
-        outlook = Outlook.of(state, releases)
-        if not tally.matches or tally.has_surplus or any(map(_is_leaving, held)):
-            outlook = replace(outlook, blur="another exporter's NRT is behind, and room is not ample", may_free=True)
-        if not outlook.settled:
+        states = PossibleStates.of(state, releases)
+        if not matcher.matches or matcher.has_surplus or any(map(_is_leaving, held)):
+            states = replace(
+                states, uncertainty="another exporter's NRT is behind, and room is not ample", may_free=True
+            )
+        if not states.settled:
             self._releases = {"": releases}  # the report does not say whose they are
         started = [e.pod.kubelet_uid for e in zoned if not e.counted and e.pod.admitted and not _is_leaving(e)]
-        return outlook, started + [entry.pod.kubelet_uid for entry in held if entry.ended]
+        return states, started + [entry.pod.kubelet_uid for entry in held if entry.ended]
 
-    def _end_ghosts(self, uncounted: list[Entry], now: float) -> None:
+    def _end_departed(self, uncounted: list[Entry], now: float) -> None:
         """A pod that ended before it was counted may have pushed the pods in flight with it into other zones."""
         flying = [entry for entry in uncounted if not entry.counted]
         first_bound_at = min((entry.bound_at for entry in flying if not entry.ended), default=inf)
-        for ghost in flying:
-            if ghost.ended:
-                until = ghost.ended_at + (0 if ghost.pod.finished else GHOST_SECONDS)
+        for departed in flying:
+            if departed.ended:
+                until = departed.ended_at + (0 if departed.pod.finished else DEPARTED_SECONDS)
                 # A pod that stays in flight for good must not keep every later one in the ledger.
-                lasts = max(STALL_SECONDS, 0 if self._names_pods else 2 * self._tally.patience)
-                ghost.counted = self._has_come(until + (lasts if first_bound_at <= until else 0), now)
+                lasts = max(STALL_SECONDS, 0 if self._names_pods else 2 * self._matcher.patience)
+                departed.counted = self._has_come(until + (lasts if first_bound_at <= until else 0), now)
 
     def _restore_bind_order(self) -> None:
         """A list gives pods in the order of their names. Ours carry their sequence; others' keep their places."""
@@ -255,11 +259,11 @@ def _in_flight(machine: Machine, entries: Iterable[Entry]) -> list[Entry]:
     return [entry for entry in entries if not entry.counted and machine.is_zoned(entry.pod.demand)]
 
 
-def _with_flights(outlook: Outlook, entries: Iterable[Entry]) -> Outlook:
+def _with_flights(states: PossibleStates, entries: Iterable[Entry]) -> PossibleStates:
     for entry in entries:
         in_turn = entry.pod.in_turn and not entry.ended
-        outlook = outlook.with_flight(Flight(entry.pod.demand, _is_leaving(entry)), in_turn)
-    return outlook
+        states = states.with_flight(Flight(entry.pod.demand, _is_leaving(entry)), in_turn)
+    return states
 
 
 def _is_leaving(entry: Entry) -> bool:

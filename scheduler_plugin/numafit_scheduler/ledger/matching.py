@@ -21,7 +21,7 @@ MAX_SUMS = 64
 _Totals = tuple[int, ...]  # in the order of `_resources`
 
 
-class Tally:
+class ReportMatcher:
     """A pod that replaces its like changes neither fingerprint nor totals, so several moments can match.
 
     The earliest is the safe one. Only time rules it out: within `patience` the exporter has looked again.
@@ -35,7 +35,7 @@ class Tally:
         self._doubted_since = inf  # since when no moment has matched beyond doubt
 
     def match(self, report: Report, entries: Sequence[Entry], now: float) -> None:
-        evidence = _Evidence(report, entries)
+        comparison = _Comparison(report, entries)
         looked = max(self.moment, now - self.patience)
         times = sorted(_times(entries))
         moments = [looked, *[time for time in times if time > looked][-MAX_MOMENTS:]]
@@ -45,20 +45,20 @@ class Tally:
             return next(filter(test, moments), None)
 
         if report.fingerprint is None:
-            found = first(evidence.adds_up)
-            if found is not None and evidence.may_count_fewer(found, looked):
+            found = first(comparison.adds_up)
+            if found is not None and comparison.may_count_fewer(found, looked):
                 found = None
-        elif (found := first(lambda moment: evidence.is_covered(moment) and evidence.is_named(moment))) is not None:
+        elif (found := first(lambda moment: comparison.is_covered(moment) and comparison.is_named(moment))) is not None:
             self._doubted_since = inf
         else:
             self._doubted_since = min(self._doubted_since, now)
             # Excluded pods spoil a fingerprint for good, and so does a held device that has failed the totals.
             if self._doubted_since + self.patience <= now:
-                found = first(lambda moment: evidence.is_named(moment) or evidence.adds_up(moment))
+                found = first(lambda moment: comparison.is_named(moment) or comparison.adds_up(moment))
         self.matches = found is not None
         if found is not None:
             self.moment = found
-            self.has_surplus = evidence.has_finished(found) and not evidence.adds_up(found)
+            self.has_surplus = comparison.has_finished(found) and not comparison.adds_up(found)
 
     def deadline(self, entries: Iterable[Entry], now: float) -> float:
         """When time alone may give a later match."""
@@ -67,7 +67,7 @@ class Tally:
         return min((end for end in ends if end > now), default=inf)
 
 
-class _Evidence:
+class _Comparison:
     def __init__(self, report: Report, entries: Sequence[Entry]) -> None:
         self._fingerprint, self._entries, self._machine = report.fingerprint, entries, report.state.machine
         self._used = _used(report.state)

@@ -1,4 +1,4 @@
-"""Judges a pod against everything that may have happened on a node since its report. Pure."""
+"""Predicts a pod's admission after everything that may have happened on a node since its report. Pure."""
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
@@ -32,62 +32,62 @@ class Wait(Struct, frozen=True, gc=False):
     cause: str
 
 
-Judgement = Fit | Wait | Refused
+Prediction = Fit | Wait | Refused
 
 
-class Outlook(Struct, frozen=True, cache_hash=True, gc=False):
+class PossibleStates(Struct, frozen=True, cache_hash=True, gc=False):
     reported: NodeState
     expected: NodeState  # with the flights admitted in bind order, and nothing released
     releases: tuple[Holding, ...] = ()  # charged in `reported`, and maybe free by now
     flights: tuple[Flight, ...] = ()
     has_turns: bool = False  # some flights are gang members that wait for their turn to be bound
-    blur: str = ""  # why the outcomes cannot be listed, so that only ample room will do
-    may_free: bool = False  # the blur may hide room
+    uncertainty: str = ""  # why the outcomes cannot be listed, so that only ample room will do
+    may_free: bool = False  # the uncertainty may hide room
 
     @classmethod
-    def of(cls, state: NodeState, releases: Iterable[Holding] = ()) -> "Outlook":
+    def of(cls, state: NodeState, releases: Iterable[Holding] = ()) -> "PossibleStates":
         return cls(state, state, tuple(releases))
 
     @property
     def settled(self) -> bool:
         return not (self.releases or self.flights or self.may_free)
 
-    def with_flight(self, flight: Flight, in_turn: bool = False) -> "Outlook":
+    def with_flight(self, flight: Flight, in_turn: bool = False) -> "PossibleStates":
         verdict = admit(self.expected, flight.demand)
         expected = verdict.outcomes[0].state if isinstance(verdict, Admitted) else self.expected
         return replace(self, expected=expected, flights=(*self.flights, flight), has_turns=self.has_turns or in_turn)
 
-    def without(self, *holdings: Holding) -> "Outlook":
+    def without(self, *holdings: Holding) -> "PossibleStates":
         """As it will be once the flights have landed as expected, and then these holdings have gone."""
         memory, devices = chain(*(each.memory for each in holdings)), chain(*(each.devices for each in holdings))
         together = Holding(union(each.cpus for each in holdings), tuple(memory), tuple(devices))
         state = self.expected.release(together) if holdings else self.expected
         releases = tuple(release for release in self.releases if release not in holdings)
-        return Outlook(state, state, releases, blur=self.blur, may_free=self.may_free)
+        return PossibleStates(state, state, releases, uncertainty=self.uncertainty, may_free=self.may_free)
 
 
-@sized_cache(1 << 16, lambda _, outlook, demand, *__: demand.size + len(outlook.flights))
-def judge(outlook: Outlook, demand: Demand, takes_turns: bool = False) -> Judgement:
+@sized_cache(1 << 16, lambda _, states, demand, *__: demand.size + len(states.flights))
+def predict(states: PossibleStates, demand: Demand, takes_turns: bool = False) -> Prediction:
     """Fit only if every outcome admits every pod. A pod that `takes_turns` need not be safe from reordering."""
-    verdict = admit(outlook.expected, demand)
-    machine = outlook.reported.machine
+    verdict = admit(states.expected, demand)
+    machine = states.reported.machine
     if isinstance(verdict, Undecided):
         return Wait(verdict.cause)
     if isinstance(verdict, Refused):
-        return Wait("room may come free with the next report") if _may_fit_later(outlook, demand) else verdict
-    if (outlook.settled and not outlook.blur) or not machine.is_zoned(demand):
+        return Wait("room may come free with the next report") if _may_fit_later(states, demand) else verdict
+    if (states.settled and not states.uncertainty) or not machine.is_zoned(demand):
         return Fit(verdict.zones)
 
-    flights = (*outlook.flights, Flight(demand))
-    zones = None if outlook.blur else _explore(outlook, flights, any_order=False)
-    if not outlook.has_turns:
-        if has_ample_room(outlook.reported, (flight.demand for flight in flights)):
+    flights = (*states.flights, Flight(demand))
+    zones = None if states.uncertainty else _explore(states, flights, any_order=False)
+    if not states.has_turns:
+        if has_ample_room(states.reported, (flight.demand for flight in flights)):
             return Fit(machine.all_zones if zones is None else zones)
-        if zones is not None and _explore(outlook, flights, any_order=True) is not None:
+        if zones is not None and _explore(states, flights, any_order=True) is not None:
             return Fit(zones)
     if takes_turns and zones is not None:
         return Fit(zones, in_turn=True)
-    return Wait(outlook.blur or "the verdict depends on pods that are starting or leaving")
+    return Wait(states.uncertainty or "the verdict depends on pods that are starting or leaving")
 
 
 class _World(Struct, frozen=True, gc=False):
@@ -96,9 +96,9 @@ class _World(Struct, frozen=True, gc=False):
     flights: tuple[Flight, ...]  # still to be admitted
 
 
-def _explore(outlook: Outlook, flights: tuple[Flight, ...], any_order: bool) -> int | None:
+def _explore(states: PossibleStates, flights: tuple[Flight, ...], any_order: bool) -> int | None:
     """The zones that the pod admitted last may get. None if a pod may be refused, or the worlds are too many."""
-    unvisited = [_World(outlook.reported, outlook.releases, flights)]
+    unvisited = [_World(states.reported, states.releases, flights)]
     seen = set(unvisited)
     zones = 0
     while unvisited:
@@ -132,12 +132,12 @@ def _after_releases(world: _World) -> Iterator[_World]:
         yield _World(world.state.release(holding), world.releases[:index] + world.releases[index + 1 :], world.flights)
 
 
-def _may_fit_later(outlook: Outlook, demand: Demand) -> bool:
+def _may_fit_later(states: PossibleStates, demand: Demand) -> bool:
     """Whether the node may settle in a state that does not refuse the pod."""
-    if outlook.settled or outlook.may_free:
-        return outlook.may_free
-    starts = {outlook.reported, reduce(NodeState.release, outlook.releases, outlook.reported)}
-    for flight in outlook.flights:
+    if states.settled or states.may_free:
+        return states.may_free
+    starts = {states.reported, reduce(NodeState.release, states.releases, states.reported)}
+    for flight in states.flights:
         ends = set(starts) if flight.optional else set()
         for state in starts:
             verdict = admit(state, flight.demand)

@@ -1,21 +1,21 @@
-"""Why a pod has no place: each objection, the nodes that it applies to, and the message made from them."""
+"""Why a pod has no place: each rejection, the nodes that it applies to, and the message made from them."""
 
 from math import inf
 
 from msgspec import Struct
 
-from numafit_scheduler.framework.rule import Objection, Rule, Why
+from numafit_scheduler.framework.rule import Reason, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.numa.topology import Topology
 
 MAX_CAUSES = 6  # in one message
 
-_PRECEDENCE = list(Why)
+_PRECEDENCE = list(Reason)
 
 
-class Rejection(Struct, frozen=True):
+class RejectedNodes(Struct, frozen=True):
     rule: Rule
-    objection: Objection
+    rejection: Rejection
     slots: int  # a bit for each node
     timed_out: bool = False  # the pod waited for these nodes, and they gave no answer in time
 
@@ -23,25 +23,25 @@ class Rejection(Struct, frozen=True):
 class Diagnosis(Struct, frozen=True):
     pod: PodInfo
     node_count: int
-    rejections: tuple[Rejection, ...]
+    rejected: tuple[RejectedNodes, ...]
     until: float = inf  # when the last wait for a node is over
 
     @property
-    def why(self) -> Why:
-        return max((r.objection.why for r in self.rejections), key=_PRECEDENCE.index, default=Why.NO_ROOM)
+    def reason(self) -> Reason:
+        return max((r.rejection.reason for r in self.rejected), key=_PRECEDENCE.index, default=Reason.UNSCHEDULABLE)
 
     @property
     def blocked_by_zones(self) -> bool:
         """Whether kube-scheduler would bind it, in which case an autoscaler adds no node for it."""
-        return any(isinstance(r.rule, Topology) and r.objection.why is Why.NO_ROOM for r in self.rejections)
+        return any(isinstance(r.rule, Topology) and r.rejection.reason is Reason.UNSCHEDULABLE for r in self.rejected)
 
     def __str__(self) -> str:
-        if self.why is Why.UNSUPPORTED:
-            return next(str(r.objection) for r in self.rejections if r.objection.why is Why.UNSUPPORTED)
+        if self.reason is Reason.UNSUPPORTED:
+            return next(str(r.rejection) for r in self.rejected if r.rejection.reason is Reason.UNSUPPORTED)
         if not self.node_count:
             return "the cluster has no nodes"
         # The rules that come last are those of the nodes that came closest.
-        causes = [f"on {r.slots.bit_count()}, {r.objection}" for r in reversed(self.rejections)]
+        causes = [f"on {r.slots.bit_count()}, {r.rejection}" for r in reversed(self.rejected)]
         if len(causes) > MAX_CAUSES:
             causes[MAX_CAUSES - 1 :] = [f"and {len(causes) - MAX_CAUSES + 1} more causes"]
         return f"0/{self.node_count} nodes fit: {'; '.join(causes)}"

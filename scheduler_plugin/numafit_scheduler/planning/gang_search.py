@@ -9,7 +9,7 @@ from numafit_scheduler.cache.indexes.totals import Totals
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.cache.time_limit import OutOfTime
 from numafit_scheduler.cache.trial import Trial
-from numafit_scheduler.framework.rule import Rule, Why
+from numafit_scheduler.framework.rule import Reason, Rule
 from numafit_scheduler.planning.diagnosis import Diagnosis
 from numafit_scheduler.planning.packing import Packing, Shape
 from numafit_scheduler.planning.placer import Placer, Search
@@ -27,17 +27,19 @@ class GangSearch:
         self._trial, self._placer_of = trial, placer_of
         self.most_placed = 0
         self.obstacle: Diagnosis | None = None  # what stopped the next member, where the search came furthest
-        self.waits: list[Diagnosis] = []  # dead ends that evidence may open
-        self.rules: dict[tuple[Rule, PodInfo], None] = {}  # those that had a say, with a member of each shape judged
+        self.waits: list[Diagnosis] = []  # dead ends that a report may open
+        self.rules: dict[
+            tuple[Rule, PodInfo], None
+        ] = {}  # those that filtered any node, with a member of each shape judged
         self._steps = 0
         self._is_local = True
 
     @property
-    def why(self) -> Why:
+    def reason(self) -> Reason:
         """After a failure."""
-        if self.obstacle and self.obstacle.why not in (Why.NO_ROOM, Why.EVIDENCE):
-            return self.obstacle.why
-        return Why.EVIDENCE if self.waits else Why.NO_ROOM
+        if self.obstacle and self.obstacle.reason not in (Reason.UNSCHEDULABLE, Reason.WAITING_FOR_TOPOLOGY):
+            return self.obstacle.reason
+        return Reason.WAITING_FOR_TOPOLOGY if self.waits else Reason.UNSCHEDULABLE
 
     def run(self, members: Sequence[PodInfo], need: int) -> bool:
         """On success the trial holds `need` placements. On failure it is as it was.
@@ -46,24 +48,28 @@ class GangSearch:
         """
         depth = self._trial.depth
         try:
-            return self._take_seats(members, need) or self._search_orders(members, need)
+            return self._take_nominated_nodes(members, need) or self._search_orders(members, need)
         except OutOfTime:
             self._trial.undo_to(depth)
             if self.obstacle is None:
                 raise
             return False
 
-    def _take_seats(self, members: Sequence[PodInfo], need: int) -> bool:
+    def _take_nominated_nodes(self, members: Sequence[PodInfo], need: int) -> bool:
         """A gang for which room is kept has a plan already, and one that another search might not find."""
         placer, depth = self._placer_of(members[0]), self._trial.depth
-        claim, wanted = placer.claims.by_unit.get(placer.cluster.unit_of(members[0])), set(members)
-        seats = [(pod, node) for pod, node in claim.seats.items() if pod in wanted][:need] if claim else []
-        for pod, node in seats if len(seats) == need else ():
+        reservation, wanted = placer.reservations.by_unit.get(placer.cluster.unit_of(members[0])), set(members)
+        nominations = (
+            [(pod, node) for pod, node in reservation.nominations.items() if pod in wanted][:need]
+            if reservation
+            else []
+        )
+        for pod, node in nominations if len(nominations) == need else ():
             if not (node.exists and node.name not in pod.failed_on and self._search(pod).accepts(node)):
                 self._trial.undo_to(depth)
                 return False
             self._trial.place(pod, node)
-        return len(seats) == need
+        return len(nominations) == need
 
     def _search_orders(self, members: Sequence[PodInfo], need: int) -> bool:
         first_order = shapes = self._hardest_first(members, elastic=need < len(members))
@@ -154,15 +160,15 @@ class GangSearch:
             diagnosis = search.diagnose(own)
             if is_furthest:
                 self.most_placed, self.obstacle = placed, diagnosis
-            if diagnosis.why is Why.EVIDENCE and self._room_in_doubt(diagnosis, own) >= max(1, short):
+            if diagnosis.reason is Reason.WAITING_FOR_TOPOLOGY and self._room_in_doubt(diagnosis, own) >= max(1, short):
                 self.waits.append(diagnosis)
 
     def _room_in_doubt(self, diagnosis: Diagnosis, own: int) -> float:
-        """How many such members evidence could still admit. One doubtful node must not hide a lack of ten."""
+        """How many such members a report could still admit. One doubtful node must not hide a lack of ten."""
         cluster = self._placer_of(diagnosis.pod).cluster
         doubtful = 0
-        for rejection in diagnosis.rejections:
-            doubtful |= rejection.slots if rejection.objection.why is Why.EVIDENCE else 0
+        for part in diagnosis.rejected:
+            doubtful |= part.slots if part.rejection.reason is Reason.WAITING_FOR_TOPOLOGY else 0
         slots = list(ids_of(doubtful & ~own))
         totals = cluster.index(Totals)
         free, needs = totals.free, totals.must_fit(diagnosis.pod)

@@ -102,4 +102,4 @@ class Packing:
 
 def _free_in_zones(node: NodeInfo) -> Iterable[tuple[int, ...]]:
     """Two orders that leave the same amounts are taken as one, though the CPUs' ids differ."""
-    return pinned_free(node.outlook.expected).values() if node.outlook else ()
+    return pinned_free(node.states.expected).values() if node.states else ()

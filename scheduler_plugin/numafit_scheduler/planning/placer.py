@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers, as_bits, as_mask
-from numafit_scheduler.cache.indexes.reservations import Claims
+from numafit_scheduler.cache.indexes.reservations import Reservations
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.config import Profile
-from numafit_scheduler.framework.rule import Objection, Rule, Why
-from numafit_scheduler.planning.diagnosis import Diagnosis, Rejection
+from numafit_scheduler.framework.rule import Reason, Rejection, Rule
+from numafit_scheduler.planning.diagnosis import Diagnosis, RejectedNodes
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules import RULES
 from numafit_scheduler.rules.numa.topology import Topology
@@ -35,7 +35,7 @@ class Placer:
         self.filters = [rule for rule in rules if rule.name in filters]
         for rule in rules:
             rule.serve(profile.name, self.filters)
-        self.claims, self.waits = cluster.index(Claims), cluster.index(Waits)
+        self.reservations, self.waits = cluster.index(Reservations), cluster.index(Waits)
         self.wait_seconds: int = profile.args(Topology.name).topology_wait_seconds
         self.confirmers = [rule for rule in self.filters if _overrides(rule, "confirm")]
         self.preparers = [rule for rule in self.filters if _overrides(rule, "prepare")]
@@ -77,15 +77,15 @@ class Search:
         self._placer, self._pod, self._among = placer, pod, among
         placer.cluster.time_limit.check()
         self._masks = [(rule, mask) for rule in placer.filters if (mask := rule.filter(pod)) is not None]
-        self._objections: dict[tuple[Rule, str], Rejection] = {}
+        self._rejections: dict[tuple[Rule, str], RejectedNodes] = {}
         self.feasible = among.copy()  # before confirmation
         for _, mask in self._masks:
             self.feasible &= mask
 
     @property
     def rules(self) -> list[Rule]:
-        """Those that had a say."""
-        return [rule for rule, _ in self._masks] + [rule for rule, _ in self._objections]
+        """Those that filtered any node."""
+        return [rule for rule, _ in self._masks] + [rule for rule, _ in self._rejections]
 
     @property
     def is_local(self) -> bool:
@@ -96,14 +96,14 @@ class Search:
         """Every node that passes all rules. The one on which room is kept for the pod comes first."""
         if not self.feasible.any():
             return
-        seat = self._placer.claims.seat_of(self._pod) if self._placer.claims else None
-        if seat and seat.name in self._pod.failed_on:
-            seat = None
-        if seat and self.accepts(seat):
-            yield seat
+        nominated = self._placer.reservations.nominated_node(self._pod) if self._placer.reservations else None
+        if nominated and nominated.name in self._pod.failed_on:
+            nominated = None
+        if nominated and self.accepts(nominated):
+            yield nominated
         scores, parts = self._score()
-        if seat:
-            scores[seat.slot] = -inf
+        if nominated:
+            scores[nominated.slot] = -inf
         shortlist: list[tuple[float, NodeInfo]] = []
         while True:
             slot = int(scores.argmax())
@@ -124,45 +124,49 @@ class Search:
 
     def confirms(self, node: NodeInfo) -> bool:
         for rule in self._placer.confirmers:
-            if objection := rule.confirm(self._pod, node):
-                self._note(self._objections, rule, objection, 1 << node.slot)
+            if rejection := rule.confirm(self._pod, node):
+                self._note(self._rejections, rule, rejection, 1 << node.slot)
                 return False
         return True
 
     def diagnose(self, in_trial: int = 0) -> Diagnosis:
-        """Once `nodes` has run out. Each node is put down to the first rule that objects to it.
+        """Once `nodes` has run out. Each node is listed under the first rule that rejects it.
 
         `in_trial` has a bit for each node that is unsettled only by the trial under way, and so is not late.
         """
-        found: dict[tuple[Rule, str], Rejection] = {}
+        found: dict[tuple[Rule, str], RejectedNodes] = {}
         left = self._among
         for rule, mask in self._masks:
-            if (rejected := left & ~mask).any():
+            if (failing := left & ~mask).any():
                 left = left & mask
-                for objection, nodes in rule.explain(self._pod, rejected):
-                    self._note(found, rule, objection, as_bits(nodes))
-        for rejection in self._objections.values():
-            self._note(found, rejection.rule, rejection.objection, rejection.slots)
+                for rejection, nodes in rule.explain(self._pod, failing):
+                    self._note(found, rule, rejection, as_bits(nodes))
+        for part in self._rejections.values():
+            self._note(found, part.rule, part.rejection, part.slots)
         diagnosis = Diagnosis(self._pod, int(np.count_nonzero(self._among)), tuple(found.values()))
-        return self._with_bounded_wait(diagnosis, in_trial) if diagnosis.why is Why.EVIDENCE else diagnosis
+        return (
+            self._with_bounded_wait(diagnosis, in_trial)
+            if diagnosis.reason is Reason.WAITING_FOR_TOPOLOGY
+            else diagnosis
+        )
 
     def _with_bounded_wait(self, diagnosis: Diagnosis, in_trial: int) -> Diagnosis:
         """A node that has given no answer in time counts as one that does not fit."""
         seconds, until = self._placer.wait_seconds, -inf
         ends = self._placer.waits.ends(seconds)
         late = as_bits(ends <= self._placer.cluster.clock()) & ~in_trial
-        rejections = []
-        for rejection in diagnosis.rejections:
-            rule, objection, slots = rejection.rule, rejection.objection, rejection.slots
-            if objection.why is Why.EVIDENCE and slots & late:
-                over = Objection(f"the wait of {seconds} s is over, and {objection.cause}", objection.detail)
-                rejections.append(Rejection(rule, over, slots & late, timed_out=True))
+        rejected = []
+        for part in diagnosis.rejected:
+            rule, rejection, slots = part.rule, part.rejection, part.slots
+            if rejection.reason is Reason.WAITING_FOR_TOPOLOGY and slots & late:
+                over = Rejection(f"the wait of {seconds} s is over, and {rejection.cause}", rejection.detail)
+                rejected.append(RejectedNodes(rule, over, slots & late, timed_out=True))
                 slots &= ~late
             if slots:
-                rejections.append(Rejection(rule, objection, slots))
-            if objection.why is Why.EVIDENCE and slots & ~in_trial:
+                rejected.append(RejectedNodes(rule, rejection, slots))
+            if rejection.reason is Reason.WAITING_FOR_TOPOLOGY and slots & ~in_trial:
                 until = max(until, float(ends[as_mask(len(ends), slots & ~in_trial)].max()))
-        return replace(diagnosis, rejections=tuple(rejections), until=inf if until == -inf else until)
+        return replace(diagnosis, rejected=tuple(rejected), until=inf if until == -inf else until)
 
     def _score(self) -> tuple[Numbers, list[tuple[Rule, int, Numbers]]]:
         scorers, pod = self._placer.scorers, self._pod
@@ -182,10 +186,10 @@ class Search:
         return sum(weight * (score - float(part[node.slot])) for weight, score, part in exact if score is not None)
 
     @staticmethod
-    def _note(found: dict[tuple[Rule, str], Rejection], rule: Rule, objection: Objection, slots: int) -> None:
+    def _note(found: dict[tuple[Rule, str], RejectedNodes], rule: Rule, rejection: Rejection, slots: int) -> None:
         if slots:
-            first = found.get((rule, objection.cause), Rejection(rule, objection, 0))
-            found[rule, objection.cause] = Rejection(rule, first.objection, first.slots | slots)
+            first = found.get((rule, rejection.cause), RejectedNodes(rule, rejection, 0))
+            found[rule, rejection.cause] = RejectedNodes(rule, first.rejection, first.slots | slots)
 
 
 def _overrides(rule: Rule, method: str) -> bool:

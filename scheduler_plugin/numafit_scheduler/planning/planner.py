@@ -9,12 +9,12 @@ from numafit.kube.objects import PodGroup
 from numafit.resources import parse_total
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.events import Unit
-from numafit_scheduler.cache.indexes.reservations import Claim
+from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.indexes.totals import Totals
 from numafit_scheduler.cache.time_limit import OutOfTime
 from numafit_scheduler.cache.trial import Placement, Trial
 from numafit_scheduler.config import GANGS, GangArgs, Profile
-from numafit_scheduler.framework.rule import Rule, Why
+from numafit_scheduler.framework.rule import Reason, Rule
 from numafit_scheduler.gangs.gang import Gang
 from numafit_scheduler.planning.diagnosis import Diagnosis
 from numafit_scheduler.planning.gang_search import GangSearch, shapes_of
@@ -27,14 +27,14 @@ BUDGET_PER_MEMBER = 0.002
 MAX_BUDGET_SECONDS = 4.0
 
 
-class Hold(Struct, frozen=True):
+class Failure(Struct, frozen=True):
     """Pods that stay Pending, what to tell their owner, and what could change that."""
 
     pods: Sequence[PodInfo]
-    why: Why
+    reason: Reason
     message: str
     diagnoses: Sequence[Diagnosis] = ()  # the first is the one that the message gives
-    narrowed_by: Sequence[tuple[Rule, PodInfo]] = ()  # every rule that had a say, with the pod that it judged
+    narrowed_by: Sequence[tuple[Rule, PodInfo]] = ()  # every rule that filtered any node, with the pod that it judged
     missing: int = 0  # how many more members would have to fit for the gang to start
     lacks_totals: bool = False  # any pod's end may help, whatever it frees
     preempts_below: int | None = None  # the priority of the pods that it may evict
@@ -44,7 +44,9 @@ class Hold(Struct, frozen=True):
     @property
     def blocked_by_zones(self) -> bool:
         """Whether kube-scheduler would bind the pod that did not fit, so that an autoscaler adds no node for it."""
-        return self.why in (Why.NO_ROOM, Why.EVIDENCE) and any(each.blocked_by_zones for each in self.diagnoses[:1])
+        return self.reason in (Reason.UNSCHEDULABLE, Reason.WAITING_FOR_TOPOLOGY) and any(
+            each.blocked_by_zones for each in self.diagnoses[:1]
+        )
 
     def wanted(self, unit: Unit) -> tuple[Sequence[PodInfo], int]:
         """The pods to make room for, and how many of them: a gang's quorum, or else one pod."""
@@ -55,7 +57,7 @@ class Hold(Struct, frozen=True):
 
 class Plan(Struct, frozen=True):
     placements: Sequence[Placement] = ()
-    holds: Sequence[Hold] = ()
+    failures: Sequence[Failure] = ()
 
 
 class Planner:
@@ -91,22 +93,27 @@ class Planner:
         present = self.count_pending(unit) + len(unit.placed()) + unit.succeeded()
         return all(GANGS in each.filters for each in profiles) and (unit.group is None or present < unit.quorum)
 
-    def would_have_min_resources(self, claim: Claim) -> bool:
-        """Once the claim's victims have left."""
-        if not (isinstance(gang := claim.unit, Gang) and gang.group):
+    def would_have_min_resources(self, reservation: Reservation) -> bool:
+        """Once the reservation's victims have left."""
+        if not (isinstance(gang := reservation.unit, Gang) and gang.group):
             return True
         with Trial(self.cluster) as trial:
-            for node in {**claim.by_node, **claim.leaving}:
-                trial.vacate(node, claim.leaving.get(node, ()))
-            return self._check_min_resources(gang.group, list(claim.seats), len(claim.seats)) is None
+            for node in {**reservation.by_node, **reservation.leaving}:
+                trial.remove_pods(node, reservation.leaving.get(node, ()))
+            return (
+                self._check_min_resources(gang.group, list(reservation.nominations), len(reservation.nominations))
+                is None
+            )
 
     def budget(self, members: int) -> float:
         return self.tries * min(BUDGET_SECONDS + BUDGET_PER_MEMBER * (members - 1), MAX_BUDGET_SECONDS)
 
-    def out_of_time(self, pods: Sequence[PodInfo]) -> Hold:
+    def out_of_time(self, pods: Sequence[PodInfo]) -> Failure:
         whose = "the pod's" if len(pods) == 1 else "the members'"
         took = f"planning takes more than its budget of {self.budget(len(pods)) / self.tries:.2g} s of CPU time"
-        return Hold(pods, Why.ERROR, f"{took}: {whose} containers, constraints or volumes may be too many")
+        return Failure(
+            pods, Reason.SCHEDULER_ERROR, f"{took}: {whose} containers, constraints or volumes may be too many"
+        )
 
     def timeout(self, gang: Gang, member: PodInfo) -> float:
         """No time at all would let one slow bind evict a gang, so 0 means unset."""
@@ -117,10 +124,10 @@ class Planner:
     def plan(self, unit: Unit) -> Plan:
         """What it places is charged at once, and is to be bound or withdrawn."""
         with Trial(self.cluster) as trial:
-            holds = self.try_out(unit, trial)
-            return Plan(trial.commit(), holds)
+            failures = self.try_out(unit, trial)
+            return Plan(trial.commit(), failures)
 
-    def try_out(self, unit: Unit, trial: Trial) -> list[Hold]:
+    def try_out(self, unit: Unit, trial: Trial) -> list[Failure]:
         """Leaves the placements in the trial."""
         pods, depth = self.pending(unit), trial.depth
         try:
@@ -130,17 +137,17 @@ class Planner:
             trial.undo_to(depth)
             return [self.out_of_time(pods)]
 
-    def _place(self, unit: Unit, pods: list[PodInfo], trial: Trial) -> list[Hold]:
+    def _place(self, unit: Unit, pods: list[PodInfo], trial: Trial) -> list[Failure]:
         if isinstance(unit, Gang) and pods and GANGS in self.placer_of(pods[0]).profile.filters:
             pods.sort(key=lambda pod: (-pod.priority, pod.created, pod.name))
-            if hold := self._place_quorum(unit, pods, trial):
-                return [hold]
+            if failure := self._place_quorum(unit, pods, trial):
+                return [failure]
             placed = {placement.pod for placement in trial.placements}
             pods = [pod for pod in pods if pod not in placed]
         return self._place_each(pods, trial)
 
-    def _place_each(self, pods: list[PodInfo], trial: Trial) -> list[Hold]:
-        holds = []
+    def _place_each(self, pods: list[PodInfo], trial: Trial) -> list[Failure]:
+        failures = []
         for shape in shapes_of(pods, self.placer_of) if len(pods) > 1 else [pods]:
             for index, pod in enumerate(shape):
                 search = self.placer_of(pod).search(pod)
@@ -149,23 +156,25 @@ class Planner:
                     continue
                 diagnosis, alike = search.diagnose(), search.is_local
                 held, rules = shape[index:] if alike else [pod], [(rule, pod) for rule in search.rules]
-                holds.append(Hold(held, diagnosis.why, str(diagnosis), [diagnosis], rules, until=diagnosis.until))
+                failures.append(
+                    Failure(held, diagnosis.reason, str(diagnosis), [diagnosis], rules, until=diagnosis.until)
+                )
                 if alike:
                     break
-        return holds
+        return failures
 
-    def _place_quorum(self, gang: Gang, pods: list[PodInfo], trial: Trial) -> Hold | None:
+    def _place_quorum(self, gang: Gang, pods: list[PodInfo], trial: Trial) -> Failure | None:
         if gang.group is None:
             problem = f"cannot be read: {gang.problem}" if gang.problem else "does not exist"
-            return Hold(pods, Why.GANG, f'the PodGroup "{gang.name}" {problem}')
+            return Failure(pods, Reason.WAITING_FOR_GANG, f'the PodGroup "{gang.name}" {problem}')
         placed = len(gang.placed())
         need = min(gang.quorum - placed, len(pods))
         if need <= 0:
             return None
-        if hold := self._await_members(gang, pods, placed):
-            return hold
-        if not (placed or gang.succeeded()) and (hold := self._check_min_resources(gang.group, pods, need)):
-            return hold
+        if failure := self._await_members(gang, pods, placed):
+            return failure
+        if not (placed or gang.succeeded()) and (failure := self._check_min_resources(gang.group, pods, need)):
+            return failure
         search = GangSearch(trial, self.placer_of)
         if search.run(pods, need):
             return None
@@ -175,9 +184,9 @@ class Planner:
         message = f'{fitting} that the gang "{gang.name}" needs fit; for "{obstacle.pod.name}", {obstacle}'
         until = max((each.until for each in search.waits), default=inf)
         diagnoses, missing = [obstacle, *search.waits], need - search.most_placed
-        return Hold(pods, search.why, message, diagnoses, list(search.rules), missing, until=until)
+        return Failure(pods, search.reason, message, diagnoses, list(search.rules), missing, until=until)
 
-    def _await_members(self, gang: Gang, pods: list[PodInfo], placed: int) -> Hold | None:
+    def _await_members(self, gang: Gang, pods: list[PodInfo], placed: int) -> Failure | None:
         """Members that have succeeded count, so that a late replacement is not left waiting for them."""
         present, succeeded = placed + len(pods), gang.succeeded()
         if present >= gang.quorum:
@@ -186,22 +195,24 @@ class Planner:
         message = f'the gang "{gang.name}" has {present} of the {gang.quorum} members that it needs'
         message += f", and {gated} more behind scheduling gates" if gated else ""
         if present + succeeded < gang.quorum:
-            return Hold(pods, Why.GANG, message)
+            return Failure(pods, Reason.WAITING_FOR_GANG, message)
         # After a whole run has ended, these are either its last few pods or the first of a new run. Time tells.
         until = gang.joined_at + self.timeout(gang, pods[0])
         if not placed and succeeded >= gang.quorum and self.cluster.clock() < until:
-            return Hold(pods, Why.GANG, message, until=until)
+            return Failure(pods, Reason.WAITING_FOR_GANG, message, until=until)
         return None
 
-    def _check_min_resources(self, group: PodGroup, pods: list[PodInfo], need: int) -> Hold | None:
+    def _check_min_resources(self, group: PodGroup, pods: list[PodInfo], need: int) -> Failure | None:
         name = group.metadata.name
         for resource, quantity in group.spec.min_resources.items():
             try:
                 amount = parse_total(resource, quantity)
             except ValueError as error:
-                return Hold(pods, Why.GANG, f'the minResources of the gang "{name}" cannot be read: {error}')
+                return Failure(
+                    pods, Reason.WAITING_FOR_GANG, f'the minResources of the gang "{name}" cannot be read: {error}'
+                )
             free = self._totals.free.get(resource)
             if amount > (0 if free is None else float(free.sum(where=free > 0))):
                 message = f'the gang "{name}" needs {quantity} {resource} (minResources), and the cluster has less free'
-                return Hold(pods, Why.NO_ROOM, message, missing=need, lacks_totals=True)
+                return Failure(pods, Reason.UNSCHEDULABLE, message, missing=need, lacks_totals=True)
         return None

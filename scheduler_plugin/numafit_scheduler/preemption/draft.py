@@ -12,28 +12,28 @@ class Draft:
     """A node is *staged* while the draft's victims are off it and the draft's pods are on it."""
 
     def __init__(self, cluster: ClusterState) -> None:
-        self.seats: dict[PodInfo, NodeInfo] = {}  # in the order in which they are to be placed
+        self.nominations: dict[PodInfo, NodeInfo] = {}  # in the order in which they are to be placed
         self.pods: dict[NodeInfo, list[PodInfo]] = {}
         self.victims: dict[NodeInfo, list[PodInfo]] = {}
         self.revisions: dict[NodeInfo, int] = {}  # of each node, when its part was last known to hold
         self.trial = Trial(cluster)
         self._staged: set[NodeInfo] = set()
 
-    def load(self, seats: Mapping[PodInfo, NodeInfo], victims: Mapping[NodeInfo, Sequence[PodInfo]]) -> None:
+    def load(self, nominations: Mapping[PodInfo, NodeInfo], victims: Mapping[NodeInfo, Sequence[PodInfo]]) -> None:
         """Replaces the plan."""
         self.unstage()
-        self.seats, self.pods, self.revisions = dict(seats), {}, {}
+        self.nominations, self.pods, self.revisions = dict(nominations), {}, {}
         self.victims = {node: list(pods) for node, pods in victims.items() if pods}
-        for pod, node in seats.items():
+        for pod, node in nominations.items():
             self.pods.setdefault(node, []).append(pod)
 
     def add(self, pod: PodInfo, node: NodeInfo, victims: Sequence[PodInfo] = ()) -> None:
         self.stage([node])
         if victims:
-            self.trial.vacate(node, victims)
+            self.trial.remove_pods(node, victims)
             self.victims.setdefault(node, []).extend(victims)
         self.trial.place(pod, node)
-        self.seats[pod] = node
+        self.nominations[pod] = node
         self.pods.setdefault(node, []).append(pod)
         self.revisions.setdefault(node, node.revision)
 
@@ -41,7 +41,7 @@ class Draft:
         self.unstage()
         for node in nodes:
             for pod in self.pods.pop(node, ()):
-                del self.seats[pod]
+                del self.nominations[pod]
             self.victims.pop(node, None)
             self.revisions.pop(node, None)
 
@@ -49,7 +49,7 @@ class Draft:
         for node in nodes:
             if node.exists and node not in self._staged:
                 self._staged.add(node)
-                self.trial.vacate(node, self.victims.get(node, ()))
+                self.trial.remove_pods(node, self.victims.get(node, ()))
                 for pod in self.pods.get(node, ()):
                     self.trial.place(pod, node)
 

@@ -5,7 +5,7 @@ from itertools import count
 from math import inf
 
 from numafit_scheduler.cache.columns import mask_of
-from numafit_scheduler.cache.indexes.reservations import Claim
+from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.planning.gang_search import GangSearch, shapes_of
 from numafit_scheduler.planning.packing import Shape
@@ -13,18 +13,18 @@ from numafit_scheduler.planning.planner import Planner
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.preemption.candidates import Candidates
 from numafit_scheduler.preemption.draft import Draft
-from numafit_scheduler.preemption.victim_policy import Leavers
+from numafit_scheduler.preemption.victim_policy import VictimPolicy
 
 MAX_RECONSIDERED = 16  # victims of a gang that are tried for a reprieve, each by planning the gang again
-MAX_ROUNDS = 3  # of seating members again because a change on some other node may have cost them their place
+MAX_ROUNDS = 3  # of nominating members again because a change on some other node may have cost them their place
 
 _Steps = Generator[None, None, bool]  # it yields wherever the search may pause, and returns whether it has succeeded
 
 
-class VacancySearch:
+class PreemptionSearch:
     """It runs a slice at a time and leaves the cluster as it found it after each, so the loop goes on meanwhile.
 
-    Whatever has changed on a node of the plan by the end is checked again, and its members are seated anew.
+    Whatever has changed on a node of the plan by the end is checked again, and its members are given other nodes.
     """
 
     def __init__(
@@ -32,21 +32,21 @@ class VacancySearch:
         planner: Planner,
         pods: Sequence[PodInfo],
         need: int,
-        leavers: Leavers,
-        start: Claim | None = None,
+        policy: VictimPolicy,
+        start: Reservation | None = None,
         rotation: int = 0,
     ) -> None:
         """It seeks places for `need` of the pods, and keeps as much of `start` as still holds."""
         self._planner, self._cluster = planner, planner.cluster
-        self._pods, self._need, self._leavers, self._rotation = pods, need, leavers, rotation
+        self._pods, self._need, self._policy, self._rotation = pods, need, policy, rotation
         self._draft = Draft(self._cluster)
         self._steps = self._search(start)
         self._is_local = True  # so a node can be judged with no other node of the draft staged
         self._pauses = 0
-        self.found: Claim | None = None
+        self.found: Reservation | None = None
         self.until = inf  # when the wait ends for a node of `start` that was taken on trust
 
-    def finish(self) -> Claim | None:
+    def finish(self) -> Reservation | None:
         while not self.advance(inf):
             pass
         return self.found
@@ -69,39 +69,41 @@ class VacancySearch:
         finally:
             draft.unstage()
 
-    def _search(self, start: Claim | None) -> Iterator[None]:
+    def _search(self, start: Reservation | None) -> Iterator[None]:
         draft, wanted = self._draft, set(self._pods)
         shapes = sorted(shapes_of(self._pods, self._planner.placer_of), key=lambda shape: -_cpus_and_devices(shape[0]))
         searches = (self._planner.placer_of(shape[0]).search(shape[0]) for shape in shapes)
         self._is_local = all(rule.is_local for search in searches for rule in search.rules)
         has_succeeded = False
         if start:
-            seats = dict([(pod, node) for pod, node in start.seats.items() if pod in wanted][: self._need])
+            nominations = dict([(pod, node) for pod, node in start.nominations.items() if pod in wanted][: self._need])
             leaving = {n: [p for p in pods if p in n.pods and self._goes(p, n)] for n, pods in start.leaving.items()}
-            draft.load(seats, leaving)
+            draft.load(nominations, leaving)
             draft.drop(draft.victims.keys() - draft.pods.keys() if self._is_local else ())
             draft.drop((yield from self._spoilt(list(draft.pods), is_patient=True)))
-            has_succeeded = len(draft.seats) == self._need or (bool(draft.seats) and (yield from self._fill(shapes)))
+            has_succeeded = len(draft.nominations) == self._need or (
+                bool(draft.nominations) and (yield from self._fill(shapes))
+            )
         for order in [shapes, shapes[::-1]][: len(shapes)]:
             if not has_succeeded:
                 draft.load({}, {})
                 has_succeeded = (yield from self._fill(order)) and (yield from self._reconsider(order))
         if has_succeeded:
             unit = self._cluster.unit_of(self._pods[0])
-            self.found = Claim(unit, draft.seats, draft.victims, self._leavers.evicts)
+            self.found = Reservation(unit, draft.nominations, draft.victims, self._policy.evicts)
 
     def _goes(self, victim: PodInfo, node: NodeInfo) -> bool:
         """Not if it is stuck, or has become one of the gang or as important as it."""
-        return node.ledger.is_leaving(victim) or self._leavers.includes(victim)
+        return node.ledger.is_leaving(victim) or self._policy.includes(victim)
 
     def _fill(self, shapes: list[Shape]) -> _Steps:
-        """Seats the members that lack a place, until the whole draft holds on the cluster as it is now."""
+        """Nominates a node for each member that lacks one, until the whole draft holds on the cluster as it is now."""
         draft, shape_of = self._draft, {pod: index for index, shape in enumerate(shapes) for pod in shape}
         for round_ in count():
             pauses = self._pauses
             if not (yield from self._gather(shapes)):
                 break
-            # Members were seated while some victims were still there, and the order of unlike ones can matter.
+            # Members were nominated while some victims were still there, and the order of unlike ones can matter.
             mixed = (node for node, pods in draft.pods.items() if len({shape_of[pod] for pod in pods}) > 1)
             changed = self._changed()
             spoilt = yield from self._spoilt(list(dict.fromkeys((*mixed, *changed)) if self._is_local else draft.pods))
@@ -109,7 +111,7 @@ class VacancySearch:
             if not (spoilt := spoilt or self._spoilt_now(lately)):
                 return True
             from_afar = not self._is_local and pauses != self._pauses and round_ < MAX_ROUNDS
-            if spoilt.isdisjoint(changed) and not from_afar:  # so seating them again would give the same draft
+            if spoilt.isdisjoint(changed) and not from_afar:  # so nominating them again would give the same draft
                 return self._replan(draft.victims)
             draft.drop(spoilt)
         return False
@@ -120,9 +122,9 @@ class VacancySearch:
         for shape in shapes:
             placer, candidates, may_fit = self._planner.placer_of(shape[0]), None, len(self._pods) > 1
             for index, pod in enumerate(shape):
-                if len(draft.seats) == self._need:
+                if len(draft.nominations) == self._need:
                     return True
-                if pod in draft.seats:
+                if pod in draft.nominations:
                     continue
                 if not self._is_local:
                     draft.stage(draft.pods)
@@ -131,14 +133,14 @@ class VacancySearch:
                     yield
                     continue
                 may_fit = not self._is_local
-                candidates = candidates or Candidates(placer, pod, self._leavers, draft, self._rotation)
-                if not (yield from candidates.seat(pod, self._is_local)):
-                    spare -= sum(each not in draft.seats for each in shape[index:]) if self._is_local else 1
+                candidates = candidates or Candidates(placer, pod, self._policy, draft, self._rotation)
+                if not (yield from candidates.nominate(pod, self._is_local)):
+                    spare -= sum(each not in draft.nominations for each in shape[index:]) if self._is_local else 1
                     if spare < 0:
                         return False
                     if self._is_local:
                         break
-        return len(draft.seats) == self._need
+        return len(draft.nominations) == self._need
 
     def _free_node(self, pod: PodInfo) -> NodeInfo | None:
         """One that has room as it is. Those of the draft are left to the candidates, which stage them."""
@@ -146,12 +148,12 @@ class VacancySearch:
         return next(self._planner.placer_of(pod).search(pod, others).nodes(), None)
 
     def _reconsider(self, shapes: list[Shape]) -> _Steps:
-        """Members that were seated one by one may do with fewer victims together."""
+        """Members that were nominated one by one may do with fewer victims together."""
         draft = self._draft
         victims = [pod for pods in draft.victims.values() for pod in pods]
         if not (1 < len(self._pods) <= MAX_RECONSIDERED and len(victims) <= MAX_RECONSIDERED):
             return True
-        for victim in self._leavers.dearest_first(victims):
+        for victim in self._policy.dearest_first(victims):
             self._replan({node: [pod for pod in pods if pod is not victim] for node, pods in draft.victims.items()})
             yield
         return (yield from self._fill(shapes))
@@ -161,13 +163,15 @@ class VacancySearch:
         draft = self._draft
         draft.unstage()
         for node in (node for node in {**draft.pods, **victims} if node.exists):
-            draft.trial.vacate(node, victims.get(node, ()))
+            draft.trial.remove_pods(node, victims.get(node, ()))
         is_placed = GangSearch(draft.trial, self._planner.placer_of).run(self._pods, self._need)
-        seats = {placement.pod: placement.node for placement in draft.trial.placements}
+        nominations = {placement.pod: placement.node for placement in draft.trial.placements}
         draft.unstage()
         if is_placed:
-            used = set(seats.values())
-            draft.load(seats, {node: pods for node, pods in victims.items() if node in used or not self._is_local})
+            used = set(nominations.values())
+            draft.load(
+                nominations, {node: pods for node, pods in victims.items() if node in used or not self._is_local}
+            )
             draft.revisions = {node: node.revision for node in used}
         return is_placed
 
@@ -190,11 +194,11 @@ class VacancySearch:
         spoilt = {node for node in nodes if not node.exists}
         for node in nodes if self._is_local else {**draft.pods, **draft.victims} if nodes else ():
             if node.exists:
-                draft.trial.vacate(node, draft.victims.get(node, ()))
+                draft.trial.remove_pods(node, draft.victims.get(node, ()))
                 draft.revisions[node] = node.revision
-        pods = (pod for node in nodes for pod in draft.pods[node]) if self._is_local else draft.seats
+        pods = (pod for node in nodes for pod in draft.pods[node]) if self._is_local else draft.nominations
         for pod in pods:
-            if (node := draft.seats[pod]) in among and node not in spoilt:
+            if (node := draft.nominations[pod]) in among and node not in spoilt:
                 if self._planner.placer_of(pod).search(pod).accepts(node) or (is_patient and self._awaits(pod, node)):
                     draft.trial.place(pod, node)
                 else:

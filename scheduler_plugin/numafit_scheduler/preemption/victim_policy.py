@@ -15,7 +15,7 @@ _DAEMON_LABEL = "pod-template-generation"  # which only the DaemonSet controller
 _NOBODY = -(1 << 32)  # below every priority
 
 
-class Leavers:
+class VictimPolicy:
     evicts: bool
     below: float  # only pods of lower priority than this
 
@@ -39,7 +39,7 @@ class Leavers:
         return tuple(-part for part in self.cost([pod])[:-1])
 
 
-class Evicted(Leavers):
+class ByEviction(VictimPolicy):
     """kube-scheduler's order: budgets violated, highest priority, number, sum of priorities, then the youngest."""
 
     evicts = True
@@ -96,8 +96,8 @@ class Evicted(Leavers):
         return spare, max(priorities, default=_NOBODY), len(priorities), sum(priorities)
 
 
-class Ending(Leavers):
-    """For a claim that evicts nobody. A pod that is never restarted is the likelier to end."""
+class ByCompletion(VictimPolicy):
+    """For a reservation that evicts nobody. A pod that is never restarted is the likelier to end."""
 
     evicts = False
     below = float("inf")

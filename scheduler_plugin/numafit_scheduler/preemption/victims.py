@@ -14,30 +14,30 @@ from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.cache.trial import Trial
 from numafit_scheduler.planning.placer import Placer
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.preemption.victim_policy import Leavers
+from numafit_scheduler.preemption.victim_policy import VictimPolicy
 from numafit_scheduler.rules.numa.columns import ZoneColumns, needs_of, pinned_free
 from numafit_scheduler.rules.reservations import leaving_for, with_room
 
 _Lack = dict[str, int]  # how much more of each resource must come free
 
 
-def victims_on(node: NodeInfo, pod: PodInfo, placer: Placer, leavers: Leavers | None) -> list[PodInfo] | None:
+def victims_on(node: NodeInfo, pod: PodInfo, placer: Placer, policy: VictimPolicy | None) -> list[PodInfo] | None:
     """None if no eviction there would do. Pods that are terminating go anyway, and are not among the victims."""
     with Trial(placer.cluster) as trial:
-        trial.vacate(node)
-        if leavers is None:
+        trial.remove_pods(node)
+        if policy is None:
             return [] if placer.search(pod).accepts(node) else None
-        return _Choice(node, pod, placer, leavers).victims()
+        return _Choice(node, pod, placer, policy).victims()
 
 
 class _Choice:
-    def __init__(self, node: NodeInfo, pod: PodInfo, placer: Placer, leavers: Leavers) -> None:
-        self._node, self._pod, self._placer, self._leavers = node, pod, placer, leavers
+    def __init__(self, node: NodeInfo, pod: PodInfo, placer: Placer, policy: VictimPolicy) -> None:
+        self._node, self._pod, self._placer, self._policy = node, pod, placer, policy
         self._cluster = placer.cluster
-        self._candidates = leavers.dearest_first(each for each in node.pods if each.node and leavers.includes(each))
+        self._candidates = policy.dearest_first(each for each in node.pods if each.node and policy.includes(each))
 
     def victims(self) -> list[PodInfo] | None:
-        cost = self._leavers.cost
+        cost = self._policy.cost
         proposals, are_tight = self._propose()
         if not proposals:
             return None
@@ -57,17 +57,17 @@ class _Choice:
     def _propose(self) -> tuple[list[list[PodInfo]], bool]:
         """Sets of victims that free enough, and whether the cheapest is sure to have nobody too many."""
         node, cluster = self._node, self._cluster
-        claims = self._placer.claims.against(self._pod, self._placer.claims.on(node))
+        reservations = self._placer.reservations.against(self._pod, self._placer.reservations.on(node))
         with Trial(cluster) as trial:
-            if claims:  # their room is not to be had, and their victims are no gain
-                trial.vacate(node, leaving_for(claims, node))
-                for claimant in with_room(cluster, claims, node):
-                    trial.place(claimant, node)
-            staying = [each for each in self._candidates if each in node.pods] if claims else self._candidates
-            shared = [each for each in self._candidates if each not in node.pods] if claims else []
+            if reservations:  # their room is not to be had, and their victims are no gain
+                trial.remove_pods(node, leaving_for(reservations, node))
+                for nominee in with_room(cluster, reservations, node):
+                    trial.place(nominee, node)
+            staying = [each for each in self._candidates if each in node.pods] if reservations else self._candidates
+            shared = [each for each in self._candidates if each not in node.pods] if reservations else []
             lack, by_zone = self._lack_in_total(), self._lack_by_zone()
         choices = [self._spare_most(staying, lack, zone, in_zone) for zone, in_zone in enumerate(by_zone)]
-        are_all = bool(by_zone) and not claims and self._needs_one_zone()
+        are_all = bool(by_zone) and not reservations and self._needs_one_zone()
         if not are_all:  # no choice can do better than this one, which ignores zones
             choices.insert(0, self._spare_most(staying, lack, 0, {}))
         proposals = [shared + choice for choice in choices if choice is not None]
@@ -86,9 +86,9 @@ class _Choice:
 
     def _lack_by_zone(self) -> list[_Lack]:
         """Were the whole pod to lie in that zone."""
-        if (outlook := self._node.outlook) is None:
+        if (states := self._node.states) is None:
             return []
-        free, zones = pinned_free(outlook.expected), range(len(outlook.expected.machine.zone_ids))
+        free, zones = pinned_free(states.expected), range(len(states.expected.machine.zone_ids))
         needs = [(resource, need) for resource, need in needs_of(self._pod.demand.pod) if resource in free]
         return [{r: need - free[r][zone] for r, need in needs if need > free[r][zone]} for zone in zones if needs]
 
@@ -115,10 +115,10 @@ class _Choice:
     def _held_in(self, zone: int, pod: PodInfo, resources: _Lack) -> list[int]:
         """The most of each that the pod's going could free there."""
         held = dict.fromkeys(resources, 0)
-        if held and (outlook := self._node.outlook):
+        if held and (states := self._node.states):
             for holding in self._node.ledger.holdings(pod):
                 if CPU in held:
-                    held[CPU] += (holding.cpus & outlook.reported.machine.cpus.zones[zone]).bit_count()
+                    held[CPU] += (holding.cpus & states.reported.machine.cpus.zones[zone]).bit_count()
                 for share in holding.memory + holding.devices:
                     if share.resource in held and share.zones >> zone & 1:
                         held[share.resource] += share.amount
@@ -127,8 +127,8 @@ class _Choice:
     def _orders(self) -> list[tuple[PodInfo, ...]]:
         """In which to spare them. Sparing the dearest first can commit to a dearer zone, so each zone is tried."""
         node, orders = self._node, [tuple(self._candidates)]
-        if node.outlook and self._pod.demand.may_be_zoned:
-            machine = node.outlook.reported.machine
+        if node.states and self._pod.demand.may_be_zoned:
+            machine = node.states.reported.machine
             zones = {pod: union(held.zones(machine) for held in node.ledger.holdings(pod)) for pod in orders[0]}
             for zone in range(len(machine.zone_ids)):
                 orders.append(tuple(sorted(orders[0], key=lambda pod: zones[pod] >> zone & 1)))
@@ -145,14 +145,14 @@ class _Choice:
             return list(pods)
         dear, cheap = pods[: len(pods) // 2], pods[len(pods) // 2 :]
         with Trial(self._cluster) as trial:
-            trial.vacate(self._node, cheap)
+            trial.remove_pods(self._node, cheap)
             victims = self._fewest(dear)
         with Trial(self._cluster) as trial:
-            trial.vacate(self._node, victims)
+            trial.remove_pods(self._node, victims)
             return victims + self._fewest(cheap, has_changed=bool(victims))
 
     def _fits_without(self, victims: Sequence[PodInfo]) -> bool:
         with Trial(self._cluster) as trial:
             if victims:
-                trial.vacate(self._node, victims)
+                trial.remove_pods(self._node, victims)
             return self._placer.search(self._pod).accepts(self._node)

@@ -1,4 +1,4 @@
-"""The nodes from which cordons, taints and node affinity keep the parked units, and which changes let them on."""
+"""The nodes from which cordons, taints and node affinity keep the unschedulable units, and which changes let them on."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from numafit_scheduler.pod import PodInfo
 
 
 class _Constraint:
-    """One rule's constraint, which any number of parked pods share."""
+    """One rule's constraint, which any number of unschedulable pods share."""
 
     def __init__(self, rule: NodeRule[Any], value: Hashable, excluded: int) -> None:
         self.rule, self.value, self.fields = rule, value, {EXISTS, *rule.fields(value)}

@@ -1,4 +1,4 @@
-"""The room that each parked unit needs, as columns, so that freed room is matched against all of them at once."""
+"""The room that each unschedulable unit needs, as columns, so that freed room is matched against all of them at once."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import inf
@@ -42,7 +42,7 @@ class Needs:
             self._amounts.grow(2 * row)
             self._flags.grow(2 * row)
         self._units[row], self._of_unit[unit], self._least = unit, (row, needs), None
-        self._flags["parked"][row] = True
+        self._flags["in use"][row] = True
         for need, amount in needs.items():
             self._amounts[need][row] = amount
         if needs.get(_UNKNOWN):
@@ -60,10 +60,10 @@ class Needs:
             if not self._units:
                 self._amounts.clear()
 
-    def set_hopeful(self, unit: Unit, is_hopeful: bool) -> None:
+    def set_eligible(self, unit: Unit, is_eligible: bool) -> None:
         """Whether there is a node on which room is all that it lacks."""
         if unit in self._of_unit:
-            self._flags["hopeful"][self._of_unit[unit][0]] = is_hopeful
+            self._flags["eligible"][self._of_unit[unit][0]] = is_eligible
 
     def outdated(self) -> list[Unit]:
         """The units that ask for a resource which no node had, if some node has brought a new one since."""
@@ -75,14 +75,14 @@ class Needs:
         needs = self._of_unit[unit][1] if unit in self._of_unit else {}
         return all(amount <= room(need) for need, amount in needs.items())
 
-    def fitting(self, room: Room, only_hopeful: bool = True) -> Iterator[Unit]:
+    def fitting(self, room: Room, only_eligible: bool = True) -> Iterator[Unit]:
         if self._least is None:
-            parked = self._flags["parked"]
-            self._least = {need: float(a.min(initial=inf, where=parked)) for need, a in self._amounts.items()}
+            in_use = self._flags["in use"]
+            self._least = {need: float(a.min(initial=inf, where=in_use)) for need, a in self._amounts.items()}
         for need, least in self._least.items():
             if least > room(need):  # the usual case, without a pass over the units
                 return iter(())
-        fits = self._flags["hopeful" if only_hopeful else "parked"]
+        fits = self._flags["eligible" if only_eligible else "in use"]
         for need, amounts in self._amounts.items():
             fits = fits & (amounts <= room(need))
         return (self._units[row] for row in slots_of(fits))

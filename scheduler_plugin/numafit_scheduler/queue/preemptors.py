@@ -1,39 +1,39 @@
-"""Wakes parked units for what free room alone does not show: news of a claim, or a new chance to preempt."""
+"""Wakes unschedulable units for what free room alone does not show: news of a reservation, or a new chance to preempt."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from numafit.bits import mask_of
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import as_bits
-from numafit_scheduler.cache.events import Change, Event, Unit
-from numafit_scheduler.cache.indexes.reservations import Claims
+from numafit_scheduler.cache.events import Event, EventKind, Unit
+from numafit_scheduler.cache.indexes.reservations import Reservations
 from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.planning.planner import Hold
+from numafit_scheduler.planning.planner import Failure
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.preemption.priorities import Priorities
 from numafit_scheduler.rules.numa.columns import ZoneColumns
 from numafit_scheduler.rules.numa.waits import Waits
 
-_NEWS_FOR_A_CLAIM = (Change.POD_LEFT, Change.POD_ARRIVED, Change.ZONES, Change.NODE)
+_NEWS_FOR_A_RESERVATION = (EventKind.POD_LEFT, EventKind.POD_ARRIVED, EventKind.ZONES, EventKind.NODE)
 
 
-class ParkedClaimants:
+class WaitingPreemptors:
     def __init__(self, cluster: ClusterState, would_fit: Callable[[NodeInfo, list[PodInfo]], Iterator[Unit]]) -> None:
-        """`would_fit` gives the parked units for which a node has room once some pods have left it."""
+        """`would_fit` gives the unschedulable units for which a node has room once some pods have left it."""
         self._would_fit = would_fit
-        self._claims, self._priorities = cluster.index(Claims), cluster.index(Priorities)
+        self._reservations, self._priorities = cluster.index(Reservations), cluster.index(Priorities)
         self._zones, self._waits = cluster.index(ZoneColumns), cluster.index(Waits)
         self._levels: dict[int, dict[Unit, None]] = {}  # by the priority below which they may evict
         self._unclear = 0  # a bit for each node whose next report may show new victims
 
-    def may_evict(self, hold: Hold) -> bool:
-        return hold.preempts_below is not None and self._priorities.any_below(hold.preempts_below)
+    def may_evict(self, failure: Failure) -> bool:
+        return failure.preempts_below is not None and self._priorities.any_below(failure.preempts_below)
 
-    def park(self, unit: Unit, holds: Sequence[Hold]) -> None:
-        for hold in holds:
-            if hold.preempts_below is not None:
-                self._levels.setdefault(hold.preempts_below, {})[unit] = None
-            if self.may_evict(hold):
+    def add(self, unit: Unit, failures: Sequence[Failure]) -> None:
+        for failure in failures:
+            if failure.preempts_below is not None:
+                self._levels.setdefault(failure.preempts_below, {})[unit] = None
+            if self.may_evict(failure):
                 self._unclear |= as_bits(self._zones.unsettled | ~self._zones.trusted) | mask_of(self._waits.hindered)
 
     def remove(self, unit: Unit) -> None:
@@ -43,17 +43,27 @@ class ParkedClaimants:
                 del self._levels[level]
 
     def woken_by(self, events: Sequence[Event]) -> Iterator[Unit]:
-        if self._claims.by_unit:
-            for changed in {event.node: None for event in events if event.node and event.change in _NEWS_FOR_A_CLAIM}:
-                yield from (claim.unit for claim in self._claims.on(changed) if claim.unit in self._claims.by_unit)
+        if self._reservations.by_unit:
+            for changed in {
+                event.node: None for event in events if event.node and event.kind in _NEWS_FOR_A_RESERVATION
+            }:
+                yield from (
+                    reservation.unit
+                    for reservation in self._reservations.on(changed)
+                    if reservation.unit in self._reservations.by_unit
+                )
         if not (levels := self._seeking_levels()):
             return
         chances: dict[tuple[NodeInfo, int], None] = {}
         for event in events:
-            if (node := event.node) and event.change in (Change.POD_LEFT, Change.ZONES, Change.CLAIM_ENDED):
+            if (node := event.node) and event.kind in (
+                EventKind.POD_LEFT,
+                EventKind.ZONES,
+                EventKind.RESERVATION_ENDED,
+            ):
                 chances.update({(node, level): None for level in levels if self._is_new_chance(event, node, level)})
         for node in {node: None for node, _ in chances}:
-            is_clear = node.outlook and node.outlook.settled and node.slot not in self._waits.hindered
+            is_clear = node.states and node.states.settled and node.slot not in self._waits.hindered
             self._unclear = self._unclear & ~(1 << node.slot) if is_clear else self._unclear | 1 << node.slot
         for node, level in chances:
             yield from self._with_chance(node, level)
@@ -72,8 +82,8 @@ class ParkedClaimants:
         return [level for level in levels if any(map(self._seeks_victims, self._levels[level]))]
 
     def _seeks_victims(self, unit: Unit) -> bool:
-        claim = self._claims.by_unit.get(unit)
-        return not (claim and claim.evicts)
+        reservation = self._reservations.by_unit.get(unit)
+        return not (reservation and reservation.evicts)
 
     def _with_chance(self, node: NodeInfo, level: int) -> list[Unit]:
         if not (node.exists and (lower := [pod for pod in node.pods if pod.priority < level])):
@@ -83,6 +93,6 @@ class ParkedClaimants:
 
     def _is_new_chance(self, event: Event, node: NodeInfo, level: int) -> bool:
         """The end of a pod that could have been evicted anyway changes nothing."""
-        if event.change is Change.ZONES:
+        if event.kind is EventKind.ZONES:
             return bool(self._unclear >> node.slot & 1)
         return event.pod is None or event.pod.priority >= level

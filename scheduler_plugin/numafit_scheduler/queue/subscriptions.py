@@ -1,4 +1,4 @@
-"""The events for which parked units have asked, arranged so that an event costs little however many are parked."""
+"""The events for which unschedulable units have asked, arranged so that an event costs little however many there are."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from copy import copy
@@ -13,7 +13,7 @@ ASKING_SECONDS = 0.05  # of CPU time for one batch of events. Whoever has not be
 
 
 class _Group:
-    """Parked pods that are alike to the rules, as a Deployment's are, so that one question does for all."""
+    """Unschedulable pods that are alike to the rules, as a Deployment's are, so that one question does for all."""
 
     def __init__(self, rule: Rule, pod: PodInfo) -> None:
         self.rule, self.pod = rule, copy(pod)  # the pod itself may change, and leave the group
@@ -35,7 +35,7 @@ class Subscriptions:
 
     def add_rule(self, unit: Unit, rule: Rule, pod: PodInfo, nodes: int = ALL_NODES) -> None:
         self.add_topics(unit, rule.topics(pod))
-        if rule.wakes and not rule.counts_room:
+        if rule.event_kinds and not rule.counts_room:
             groups, key = self._groups.setdefault(rule, {}), _likeness(pod)
             group = groups.get(key) or groups.setdefault(key, _Group(rule, pod))
             group.units[unit] = group.units.get(unit, 0) | (nodes if rule.is_local else ALL_NODES)
@@ -52,11 +52,11 @@ class Subscriptions:
                 del self._groups[rule][key]
 
     def woken_by(self, events: Sequence[Event]) -> Iterator[Unit]:
-        for topic in {(event.change, key): None for event in events for key in event.keys} if self._by_topic else ():
+        for topic in {(event.kind, key): None for event in events for key in event.keys} if self._by_topic else ():
             yield from self._by_topic.get(topic, ())
         until = None
         for rule, groups in self._groups.items():
-            if groups and (relevant := [event for event in events if event.change in rule.wakes]):
+            if groups and (relevant := [event for event in events if event.kind in rule.event_kinds]):
                 until = until or self._time_limit.cpu_clock() + ASKING_SECONDS
                 for group in groups.values():
                     if nodes := self._helped_on(group, relevant, until):
@@ -67,7 +67,7 @@ class Subscriptions:
         for index, event in enumerate(events):
             if index % 16 == 0 and self._time_limit.cpu_clock() > until:
                 return ALL_NODES
-            if rule.is_helped(group.pod, event):
+            if rule.should_requeue(group.pod, event):
                 if not (rule.is_local and event.node):
                     return ALL_NODES
                 nodes |= 1 << event.node.slot

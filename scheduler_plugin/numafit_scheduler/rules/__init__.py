@@ -1,4 +1,4 @@
-"""The rules. A node's rejection is put down to the first that objects, so those that count room come last."""
+"""The rules. A node is listed under the first that rejects it, so those that count room come last."""
 
 from numafit_scheduler.framework.rule import Rule
 from numafit_scheduler.rules.balance import Balance
@@ -9,7 +9,7 @@ from numafit_scheduler.rules.numa.topology import Topology
 from numafit_scheduler.rules.pods.affinity import PodAffinity
 from numafit_scheduler.rules.pods.ports import Ports
 from numafit_scheduler.rules.pods.spread import Spread
-from numafit_scheduler.rules.reservations import ClaimedDomains, ClaimedRoom
+from numafit_scheduler.rules.reservations import ReservedDomains, ReservedRoom
 from numafit_scheduler.rules.resources import Resources
 from numafit_scheduler.rules.taints import Taints
 from numafit_scheduler.rules.unsupported import Unsupported
@@ -34,6 +34,6 @@ RULES: tuple[type[Rule], ...] = (
     Resources,
     Topology,
     NumaBinding,
-    ClaimedDomains,
-    ClaimedRoom,
+    ReservedDomains,
+    ReservedRoom,
 )

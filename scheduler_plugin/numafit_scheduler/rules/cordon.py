@@ -9,7 +9,7 @@ from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Table
 from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.node import CORDON, NodeInfo
-from numafit_scheduler.framework.rule import Args, NodeRule, Objection
+from numafit_scheduler.framework.rule import Args, NodeRule, Rejection
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.taints import is_tolerated
 
@@ -35,8 +35,8 @@ class Cordon(NodeRule[bool]):
     def filter(self, pod: PodInfo) -> Mask | None:
         return self._columns["open"] if self.constraint(pod) else None
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        yield Objection("the node is cordoned"), nodes
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
+        yield Rejection("the node is cordoned"), nodes
 
     def constraint(self, pod: PodInfo) -> bool:
         """Whether the pod minds a cordon."""

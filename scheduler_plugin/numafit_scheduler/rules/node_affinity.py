@@ -11,8 +11,8 @@ from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels, keys_of, matches_terms
 from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.framework.checks import Verdict, all_of, objections
-from numafit_scheduler.framework.rule import Args, NodeRule, Objection
+from numafit_scheduler.framework.checks import Check, all_of, rejections_of
+from numafit_scheduler.framework.rule import Args, NodeRule, Rejection
 from numafit_scheduler.pod import PodInfo
 
 _Constraint = tuple[frozenset[tuple[str, str]], NodeSelector | None]  # the node selector, and the required affinity
@@ -83,10 +83,10 @@ class NodeAffinity(NodeRule[_Constraint]):
         self._labels, self._added = cluster.index(NodeLabels), args.added_affinity
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._verdicts(pod))
+        return all_of(self._checks(pod))
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        return objections(self._verdicts(pod), nodes)
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
+        return rejections_of(self._checks(pod), nodes)
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         if not (preferences := pod.spec.affinity.node_affinity.preferred + self._added.preferred):
@@ -110,7 +110,7 @@ class NodeAffinity(NodeRule[_Constraint]):
         selectors = (each for each in (required, self._added.required) if each)
         return node.labels.items() >= labels and all(matches_terms(node, s.node_selector_terms) for s in selectors)
 
-    def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
+    def _checks(self, pod: PodInfo) -> Iterator[Check]:
         if added := self._added.required:
             yield "the profile's addedAffinity does not match", self._labels.match_terms(added.node_selector_terms)
         if (selected := selected_nodes(self._labels, pod.spec)) is not None:

@@ -13,9 +13,9 @@ from numafit.demand import Amounts, Demand
 from numafit.resources import CPU, MEMORY, PODS, is_extended
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers
-from numafit_scheduler.cache.events import Change
+from numafit_scheduler.cache.events import EventKind
 from numafit_scheduler.cache.indexes.totals import Totals
-from numafit_scheduler.framework.rule import Args, Objection, Rule
+from numafit_scheduler.framework.rule import Args, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
 
 _ALWAYS_SCORED = (CPU, MEMORY, "ephemeral-storage")  # the others only for a pod that asks for them
@@ -95,7 +95,7 @@ class Resources(Rule):
     name = "NodeResourcesFit"
     weight = 1
     args_type = ResourcesArgs
-    wakes = frozenset({Change.POD_LEFT})
+    event_kinds = frozenset({EventKind.POD_LEFT})
     counts_room = True
 
     def __init__(self, cluster: ClusterState, args: ResourcesArgs) -> None:
@@ -113,10 +113,10 @@ class Resources(Rule):
             passes = passes & self._has(resource, amount)
         return passes
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
         for resource, amount in self.cluster.time_limit.checking(self._args.counted(pod.demand)):
             cause = "there are too many pods" if resource == PODS else f"too little {resource} is free"
-            yield Objection(cause), nodes & ~self._has(resource, amount)
+            yield Rejection(cause), nodes & ~self._has(resource, amount)
 
     def after_evictions(self, pod: PodInfo) -> None:
         """The search for victims screens the nodes by what their less important pods request."""

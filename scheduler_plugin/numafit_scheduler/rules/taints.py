@@ -10,7 +10,7 @@ from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers, mask_of
 from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.node import TAINTS, NodeInfo
-from numafit_scheduler.framework.rule import Args, NodeRule, Objection
+from numafit_scheduler.framework.rule import Args, NodeRule, Rejection
 from numafit_scheduler.pod import PodInfo
 
 _SOFT = "PreferNoSchedule"
@@ -69,13 +69,13 @@ class Taints(NodeRule[_Tolerations]):
         counts = self._taints.untolerated(pod.spec.tolerations, soft=False)
         return None if counts is None else np.equal(counts, 0)
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
         by_key: dict[str, set[int]] = {}
         for taint, slots in self._taints.slots.items():
             if taint.effect != _SOFT and not is_tolerated(taint, pod.spec.tolerations):
                 by_key.setdefault(taint.key, set()).update(slots)
         for key, slots in by_key.items():
-            yield Objection(f"the taint {key} is not tolerated"), nodes & mask_of(len(nodes), slots)
+            yield Rejection(f"the taint {key} is not tolerated"), nodes & mask_of(len(nodes), slots)
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         counts = self._taints.untolerated(pod.spec.tolerations, soft=True)

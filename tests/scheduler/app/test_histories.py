@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
 from numafit_scheduler.cache.columns import Table
-from numafit_scheduler.cache.indexes.reservations import Claims
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.cache.indexes.reservations import Reservations
+from numafit_scheduler.framework.rule import Reason
 from tests.scheduler.app.world import STEPS, World
 from tests.scheduler.rig import Rig
 
@@ -56,14 +56,14 @@ def check_that_no_pod_waits_in_vain(world):
     for placed in iter(lambda: fresh.step(bind=False), None):
         assert not placed
     assert not fresh.preemptions
-    for name, hold in fresh.holds.items():
+    for name, failure in fresh.failures.items():
         (condition,) = world.pods[name]["status"]["conditions"]
-        assert Why.EVIDENCE != condition["reason"] == hold.why, name
+        assert Reason.WAITING_FOR_TOPOLOGY != condition["reason"] == failure.reason, name
 
 
 def check_that_no_room_is_kept(world):
     """Every victim has gone by now, so a unit that could start has."""
-    assert not world.cluster.index(Claims)
+    assert not world.cluster.index(Reservations)
     waiting = (each for each in world.pods.values() if not each["spec"].get("nodeName"))
     assert not [each for each in waiting if each.get("status", {}).get("nominatedNodeName")]
 
@@ -71,7 +71,7 @@ def check_that_no_room_is_kept(world):
 def check_that_only_live_objects_are_held(world):
     cluster, queue = world.cluster, world.scheduler._cycle.queue
     waiting = {cluster.unit_of(pod) for pod in cluster.pods.values() if pod.pending}
-    assert queue.lot.tickets.keys() == waiting
+    assert queue.pool.entries.keys() == waiting
     assert not any(pod.assumed for pod in cluster.pods.values())
     assert cluster.nodes.keys() == world.nodes.keys()
     for node in cluster.nodes.values():
@@ -80,10 +80,26 @@ def check_that_only_live_objects_are_held(world):
 
 def check_that_all_is_empty(world):
     scheduler = world.scheduler
-    cycle, preemptor, keeper = scheduler._cycle, scheduler._preemptor, scheduler._keeper
-    lot = cycle.queue.lot
-    parts = (cycle, cycle.claimer, cycle.queue, cycle.queue.active, lot, lot._needs, lot._exclusions, lot._claimants)
-    parts += (lot._subscriptions, world.cluster.index(Claims), scheduler.binder, preemptor, keeper, scheduler._notices)
+    cycle, preemptor, controller = scheduler._cycle, scheduler._preemptor, scheduler._controller
+    pool = cycle.queue.pool
+    parts = (
+        cycle,
+        cycle.post_filter,
+        cycle.queue,
+        cycle.queue.active,
+        pool,
+        pool._needs,
+        pool._exclusions,
+        pool._preemptors,
+    )
+    parts += (
+        pool._subscriptions,
+        world.cluster.index(Reservations),
+        scheduler.binder,
+        preemptor,
+        controller,
+        scheduler._recorder,
+    )
     if world.seen:
         gc.collect()
     for part in parts:

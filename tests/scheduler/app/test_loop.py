@@ -10,7 +10,7 @@ import uvloop
 from numafit.kube.client import ApiError
 from numafit_scheduler.app.loop import Scheduler
 from numafit_scheduler.config import Config
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.pod import PLACEMENT_ANNOTATION
 from tests.scheduler.rig import guaranteed
 from tests.scheduler.rules.manifests import plain
@@ -146,7 +146,7 @@ def test_a_pod_can_be_held_twice_in_one_turn_of_the_loop_that_the_scheduler_real
     async def scenario():
         async with running(rig) as (scheduler, requests):
             for message in ("first", "second"):
-                scheduler._notices.hold(rig.info("p"), Why.NO_ROOM, message)
+                scheduler._recorder.record_failure(rig.info("p"), Reason.UNSCHEDULABLE, message)
             await until(lambda: "p" in requests.named("PATCH"))
 
     uvloop.run(scenario())

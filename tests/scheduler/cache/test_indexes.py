@@ -5,7 +5,7 @@ import pytest
 from numafit_scheduler.cache.indexes import counts, node_labels
 from numafit_scheduler.cache.trial import Trial
 from numafit_scheduler.rules.pods import counts as pod_counts
-from numafit_scheduler.rules.volumes import volume_index as shelf
+from numafit_scheduler.rules.volumes import volume_index
 from testbed.differential.dice import HOSTNAME, NODE_LABELS, NODES, Dice
 from testbed.differential.pods import pod
 from tests.scheduler.rig import Rig
@@ -52,7 +52,7 @@ def test_a_state_that_has_been_through_churn_answers_as_a_new_one_does(seed, mon
                 rig.create(placed[name])
             with Trial(rig.cluster) as trial:
                 node = rig.cluster.nodes[dice.choice(NODES)]
-                trial.vacate(node, list(node.pods)[: step % 3])
+                trial.remove_pods(node, list(node.pods)[: step % 3])
                 tried, asked = dice.sample(names, 2)
                 trial.place(rig.info(tried), rig.cluster.nodes[dice.choice(NODES)])
                 feasible(rig, asked)
@@ -64,7 +64,7 @@ def test_a_state_that_has_been_through_churn_answers_as_a_new_one_does(seed, mon
 
 
 def test_free_volumes_are_found_while_they_and_their_nodes_come_and_go(rig, monkeypatch):
-    monkeypatch.setattr(shelf, "MAX_TRAITS", 2)
+    monkeypatch.setattr(volume_index, "MAX_TRAITS", 2)
     dice, kinds, volumes = Dice(0), ["a", "b", "c"], {}
     put(rig, *map(storage_class, kinds), *(claim(kind, "5Gi", kind) for kind in kinds))
     rig.create(*(plain(kind, volumes=mounts(kind)) for kind in kinds))

@@ -3,7 +3,7 @@
 import pytest
 
 from numafit.kube.objects import PodGroup
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from tests.scheduler.rig import decoded, guaranteed, pod_group
 
 GATE = [{"name": "example.com/gate"}]
@@ -30,7 +30,7 @@ def one_node(rig):
 def test_pods_that_come_before_their_group_wait_for_it(rig):
     rig.create(*members("a", "b"))
     assert rig.schedule() == {}
-    assert (rig.why("a"), rig.message("a")) == (Why.GANG, 'the PodGroup "g" does not exist')
+    assert (rig.reason("a"), rig.message("a")) == (Reason.WAITING_FOR_GANG, 'the PodGroup "g" does not exist')
 
     rig.add_group("g", 2)
 
@@ -41,7 +41,10 @@ def test_a_group_that_comes_first_waits_for_its_last_member(rig):
     rig.add_group("g", 3)
     rig.create(*members("a", "b"))
     assert rig.schedule() == {}
-    assert (rig.why("a"), rig.message("a")) == (Why.GANG, 'the gang "g" has 2 of the 3 members that it needs')
+    assert (rig.reason("a"), rig.message("a")) == (
+        Reason.WAITING_FOR_GANG,
+        'the gang "g" has 2 of the 3 members that it needs',
+    )
 
     rig.create(*members("c"))
 
@@ -58,7 +61,7 @@ def test_a_namesake_in_another_namespace_is_no_member(rig):
 def test_members_beyond_the_quorum_are_placed_as_room_allows(rig):
     start_gang(rig, *"abcde", quorum=2)
     assert [name for name in "abcde" if not rig.node_of(name)] == ["e"]
-    assert rig.why("e") is Why.NO_ROOM
+    assert rig.reason("e") is Reason.UNSCHEDULABLE
 
     rig.finish("a")
 
@@ -163,7 +166,7 @@ def test_a_gated_member_counts_once_its_gate_is_lifted(rig):
     rig.create(*members("a"), *members("b", schedulingGates=GATE))
     assert rig.schedule() == {}
     assert rig.message("a").endswith("1 more behind scheduling gates")
-    assert "b" not in rig.holds
+    assert "b" not in rig.failures
 
     rig.update("b", spec={"schedulingGates": []})
 
@@ -178,7 +181,7 @@ def test_terminating_members_do_not_count(rig):
     rig.create(*members("a2"))
 
     assert rig.schedule() == {}
-    assert rig.why("a2") is Why.GANG
+    assert rig.reason("a2") is Reason.WAITING_FOR_GANG
 
 
 def test_a_smaller_min_member_takes_effect_at_once(rig):
@@ -201,7 +204,7 @@ def test_the_members_of_a_deleted_group_stay_pending(rig):
     rig.finish("other")
 
     assert rig.schedule() == {}
-    assert rig.why("a") is Why.GANG
+    assert rig.reason("a") is Reason.WAITING_FOR_GANG
 
 
 def test_a_group_recreated_under_its_name_does_not_count_the_old_ones_successes(rig):
@@ -232,7 +235,7 @@ def test_min_resources_hold_a_gang_until_the_cluster_has_them_free(rig):
     rig.add_group("g", 2, minResources={"cpu": "15", "memory": "2Gi"})
     rig.create(*members("a", "b"))
     assert rig.schedule() == {}
-    assert rig.why("a") is Why.NO_ROOM
+    assert rig.reason("a") is Reason.UNSCHEDULABLE
     assert "needs 15 cpu (minResources)" in rig.message("a")
 
     rig.finish("other")
@@ -254,7 +257,7 @@ def test_min_resources_that_cannot_be_read_are_no_call_for_more_nodes(rig):
     rig.create(*members("a"))
 
     assert rig.schedule() == {}
-    assert rig.why("a") is Why.GANG
+    assert rig.reason("a") is Reason.WAITING_FOR_GANG
     assert "'1e999' is not a quantity" in rig.message("a")
 
 

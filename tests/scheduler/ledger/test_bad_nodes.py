@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from numafit.errors import SetupError
-from numafit_scheduler.cache.events import Change
+from numafit_scheduler.cache.events import EventKind
 from numafit_scheduler.effects.metrics import Metrics
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.pod import PLACEMENT_ANNOTATION
 from testbed import container, pod
 from testbed.paper import POLICY
@@ -34,11 +34,11 @@ def test_a_pod_waits_30_seconds_for_an_untrusted_node_and_then_preempts_on_a_hea
     rig.create(guaranteed("urgent", 8, priority=100))
     rig.schedule()
     wait(rig, 29)
-    assert (rig.why("urgent"), victims(rig)) == (Why.EVIDENCE, [])
+    assert (rig.reason("urgent"), victims(rig)) == (Reason.WAITING_FOR_TOPOLOGY, [])
 
     wait(rig, 2)
 
-    assert (rig.why("urgent"), victims(rig)) == (Why.NO_ROOM, ["low"])
+    assert (rig.reason("urgent"), victims(rig)) == (Reason.UNSCHEDULABLE, ["low"])
     assert f"on 1, the wait of 30 s is over, and {words}" in rig.message("urgent")
 
 
@@ -63,7 +63,7 @@ def test_a_node_that_comes_back_takes_the_pod_and_gets_a_whole_wait_next_time(ri
     rig.create(guaranteed("first"))
     rig.schedule()
     wait(rig, 31)
-    assert rig.why("first") is Why.NO_ROOM
+    assert rig.reason("first") is Reason.UNSCHEDULABLE
 
     rig.report("n1")
     assert rig.schedule() == {"first": "n1"}
@@ -71,7 +71,7 @@ def test_a_node_that_comes_back_takes_the_pod_and_gets_a_whole_wait_next_time(ri
     mark_stale(rig)
     rig.create(guaranteed("second"))
     rig.schedule()
-    assert rig.why("second") is Why.EVIDENCE
+    assert rig.reason("second") is Reason.WAITING_FOR_TOPOLOGY
 
 
 @pytest.mark.parametrize("urgent", [guaranteed("urgent", 8, priority=100), plain("urgent", cpu="8", priority=100)])
@@ -82,7 +82,7 @@ def test_nothing_is_evicted_on_an_untrusted_node(rig, urgent):
     rig.create(urgent)
     rig.schedule()
     wait(rig, 600)
-    assert (rig.why("urgent"), rig.preemptions) == (Why.NO_ROOM, [])
+    assert (rig.reason("urgent"), rig.preemptions) == (Reason.UNSCHEDULABLE, [])
 
     rig.report("n1")
     rig.schedule()
@@ -109,7 +109,7 @@ def test_the_length_of_the_wait_is_an_arg_of_the_profile(tmp_path):
 
     wait(rig, 6)
 
-    assert (rig.why("hasty"), rig.why("patient")) == (Why.NO_ROOM, Why.EVIDENCE)
+    assert (rig.reason("hasty"), rig.reason("patient")) == (Reason.UNSCHEDULABLE, Reason.WAITING_FOR_TOPOLOGY)
     with pytest.raises(SetupError, match="topologyWaitSeconds must be from 0 to"):
         configured(tmp_path, topology_profile(topologyWaitSeconds=-1))
 
@@ -120,7 +120,10 @@ def test_the_metrics_follow_the_pods_reason(rig):
     rig.create(guaranteed("p"))
 
     def figures():
-        held = [sample("numafit_scheduler_held_pods", {"reason": why}) for why in (Why.EVIDENCE, Why.NO_ROOM)]
+        held = [
+            sample("numafit_scheduler_held_pods", {"reason": why})
+            for why in (Reason.WAITING_FOR_TOPOLOGY, Reason.UNSCHEDULABLE)
+        ]
         timed_out = sample("numafit_scheduler_timed_out_nodes", {"profile": "numafit"})
         return *held, sample("numafit_scheduler_pods_blocked_by_zones"), timed_out
 
@@ -150,7 +153,7 @@ def test_a_verdict_that_no_report_can_settle_does_not_hold_up_preemption(rig):
     beside_a_full_node(rig, cpus=(6, 6), policy=replace(POLICY, cpu_options=(("novel", "true"),)))
     rig.create(guaranteed("urgent", 8, priority=100))
     rig.schedule()
-    assert rig.why("urgent") is Why.EVIDENCE
+    assert rig.reason("urgent") is Reason.WAITING_FOR_TOPOLOGY
 
     wait(rig, 31)
 
@@ -216,7 +219,7 @@ def test_a_kubelet_that_admits_nothing_gets_no_more_pods_until_it_answers(rig):
 
     rig.create(guaranteed("zoned"), plain("unzoned"))
     assert rig.schedule() == {}
-    assert rig.why("zoned") is rig.why("unzoned") is Why.NO_ROOM
+    assert rig.reason("zoned") is rig.reason("unzoned") is Reason.UNSCHEDULABLE
     assert "the kubelet admits no pods" in rig.message("unzoned")
 
     rig.start("first")
@@ -248,7 +251,7 @@ def test_a_pod_that_is_refused_already_when_it_is_first_seen_is_noticed(rig):
     placed = {PLACEMENT_ANNOTATION: '{"v":1,"seq":1,"zones":[0]}'}
     refused = pod("refused", container(cpu=4, memory="1Gi"), node="n1", annotations=placed, schedulerName="numafit")
     rig.create(refused | {"status": {"phase": "Failed", "reason": "TopologyAffinityError"}})
-    assert [event.pod.name for event in rig.cluster.review() if event.change is Change.POD_REFUSED] == ["refused"]
+    assert [event.pod.name for event in rig.cluster.review() if event.kind is EventKind.POD_REFUSED] == ["refused"]
 
     rig.create(guaranteed("replacement", 4))
     assert rig.schedule() == {}

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from numafit.policy import TopologyPolicy
 from numafit.zones import Holding
-from numafit_scheduler.framework.rule import Why
-from numafit_scheduler.ledger.ledger import GHOST_SECONDS
+from numafit_scheduler.framework.rule import Reason
+from numafit_scheduler.ledger.ledger import DEPARTED_SECONDS
 from testbed import container, pod
 from testbed.paper import GPU, POLICY
 from tests.scheduler.ledger.exporters import EXPORTERS, koordinators, poll
@@ -29,9 +29,9 @@ def add_node(rig, exporter, cpus, *running, **hardware):
     rig.schedule()
 
 
-def outlook(rig):
+def states(rig):
     rig.schedule()
-    return rig.cluster.nodes["n1"].outlook
+    return rig.cluster.nodes["n1"].states
 
 
 def test_a_burst_between_two_polls_fills_the_zones_and_no_more(rig, exporter):
@@ -47,18 +47,18 @@ def test_a_poll_clears_the_charges_of_the_pods_that_it_counts_and_no_others(rig,
     rig.schedule()
     rig.start("counted", report=False)
     poll(rig, exporter)
-    assert len(outlook(rig).flights) == 1
+    assert len(states(rig).flights) == 1
 
     rig.start("late", report=False)
     poll(rig, exporter)
-    assert outlook(rig).settled
+    assert states(rig).settled
 
 
 def test_room_that_a_pod_leaves_is_used_only_after_a_poll(rig, exporter):
     add_node(rig, exporter, (8, 2), guaranteed("old", cpu=8))
     rig.delete("old", report=False)
     rig.create(guaranteed("p", cpu=8))
-    assert (rig.schedule(), rig.why("p")) == ({}, Why.EVIDENCE)
+    assert (rig.schedule(), rig.reason("p")) == ({}, Reason.WAITING_FOR_TOPOLOGY)
 
     poll(rig, exporter)
     assert rig.schedule() == {"p": "n1"}
@@ -70,7 +70,7 @@ def test_a_report_is_overdue_only_after_two_polls(rig, exporter):
     rig.start("uncounted", report=False)
     rig.schedule()
     rig.now += TWO_POLLS - 2
-    assert outlook(rig)
+    assert states(rig)
 
     rig.now += 2
     rig.create(guaranteed("p"))
@@ -87,10 +87,10 @@ def replace_pod(rig, name):
 def test_a_pod_that_replaces_its_namesake_is_charged_until_the_exporter_must_have_looked_again(rig, exporter):
     add_node(rig, exporter, (8, 8), guaranteed("web-0", cpu=4))
     replace_pod(rig, "web-0")
-    assert len(outlook(rig).flights) == 1
+    assert len(states(rig).flights) == 1
 
     rig.now += TWO_POLLS
-    assert outlook(rig).settled
+    assert states(rig).settled
 
 
 def test_time_clears_only_the_charges_that_are_old_enough(rig, exporter):
@@ -102,7 +102,7 @@ def test_time_clears_only_the_charges_that_are_old_enough(rig, exporter):
     rig.schedule()
     rig.now += 2
 
-    assert len(outlook(rig).flights) == 1
+    assert len(states(rig).flights) == 1
 
 
 def test_a_pod_that_no_poll_ever_saw_is_not_charged_for_ever(rig, exporter):
@@ -124,9 +124,9 @@ def test_a_poll_that_lacks_a_pod_just_deleted_may_be_older_than_its_admission(ri
     rig.delete("old", report=False)
     poll(rig, exporter)
     rig.create(guaranteed("p", cpu=8))
-    assert (rig.schedule(), rig.why("p")) == ({}, Why.EVIDENCE)
+    assert (rig.schedule(), rig.reason("p")) == ({}, Reason.WAITING_FOR_TOPOLOGY)
 
-    rig.now += GHOST_SECONDS
+    rig.now += DEPARTED_SECONDS
     assert rig.schedule() == {"p": "n1"}
 
 
@@ -147,7 +147,7 @@ def test_totals_that_happen_to_agree_do_not_overrule_a_fingerprint(rig):
     poll(rig, "rte", also=[(unheard_of, node.pods["1-2"])])
     rig.create(guaranteed("alike", cpu=4, node="n1"))
 
-    assert len(outlook(rig).flights) == 1
+    assert len(states(rig).flights) == 1
 
 
 def test_a_fingerprint_that_never_matches_gives_way_to_the_totals(rig):
@@ -155,10 +155,10 @@ def test_a_fingerprint_that_never_matches_gives_way_to_the_totals(rig):
     rig.create(guaranteed("p", cpu=4, node="n1"))
     rig.start("p", report=False)
     poll(rig, "nfd", also=[(pod("static-without-mirror", container()), Holding())])
-    assert not outlook(rig).settled
+    assert not states(rig).settled
 
     rig.now += TWO_POLLS
-    assert outlook(rig).settled
+    assert states(rig).settled
 
 
 def test_totals_do_not_vouch_for_a_pod_when_they_add_up_without_it_too(rig):
@@ -168,7 +168,7 @@ def test_totals_do_not_vouch_for_a_pod_when_they_add_up_without_it_too(rig):
     poll(rig, "no-fingerprint")  # the kubelet has released x, and not yet admitted the new pod
     rig.delete("y", report=False)
 
-    assert len(outlook(rig).flights) == 1
+    assert len(states(rig).flights) == 1
 
 
 def test_what_an_old_kubelet_still_lists_for_a_finished_pod_makes_no_pod_unschedulable(rig):
@@ -180,7 +180,7 @@ def test_what_an_old_kubelet_still_lists_for_a_finished_pod_makes_no_pod_unsched
     rig.now += TWO_POLLS
     rig.create(guaranteed("p", cpu=8))
 
-    assert (rig.schedule(), rig.why("p")) == ({}, Why.EVIDENCE)
+    assert (rig.schedule(), rig.reason("p")) == ({}, Reason.WAITING_FOR_TOPOLOGY)
 
 
 def test_what_an_init_container_may_still_hold_stays_charged(rig, exporter):
@@ -220,7 +220,7 @@ def test_a_member_that_waits_for_its_turn_does_not_spoil_the_fingerprint(rig):
     poll(rig, "nfd")
     rig.schedule()
 
-    assert rig.cluster.nodes["n1"].ledger.outlook_before(rig.info("four")).settled
+    assert rig.cluster.nodes["n1"].ledger.states_before(rig.info("four")).settled
 
 
 def test_a_format_that_is_too_new_is_read_by_its_standard_fields(rig):
@@ -243,9 +243,9 @@ def test_charges_carry_over_when_the_agent_replaces_another_exporter_and_back(ri
     rig.schedule()
 
     rig.report("n1")
-    assert len(outlook(rig).flights) == 1
+    assert len(states(rig).flights) == 1
     poll(rig, exporter)
-    assert len(outlook(rig).flights) == 1
+    assert len(states(rig).flights) == 1
 
 
 def test_koordinators_nrt_takes_no_zoned_pods_and_the_message_says_what_to_do(rig):

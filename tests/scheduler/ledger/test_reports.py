@@ -5,20 +5,20 @@ from msgspec.structs import replace
 
 from numafit.kube.objects import Pod
 from numafit.policy import TopologyPolicy
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.pod import PLACEMENT_ANNOTATION
 from testbed import container, pod
 from testbed.paper import GPU, POLICY
 from tests.scheduler.rig import Rig, decoded, guaranteed
 
 
-def outlook(rig):
+def states(rig):
     rig.schedule()
-    return rig.cluster.nodes["n1"].outlook
+    return rig.cluster.nodes["n1"].states
 
 
 def free_cpus(rig):
-    state = outlook(rig).expected
+    state = states(rig).expected
     return tuple(state.amounts(zone)["cpu"].available for zone in range(len(state.machine.zone_ids)))
 
 
@@ -33,14 +33,14 @@ def test_a_burst_fills_the_zones_without_waiting_for_a_report(rig):
     assert list(rig.schedule()) == list("abcd")
     assert [rig.info(name).placement.zones for name in "abcd"] == [(0,), (0,), (1,), (1,)]
     assert [rig.info(name).placement.seq for name in "abcd"] == [1, 2, 3, 4]
-    assert rig.why("e") is Why.NO_ROOM
+    assert rig.reason("e") is Reason.UNSCHEDULABLE
 
 
 def test_a_pod_waits_where_another_order_of_admission_would_refuse_one(rig):
     rig.add_node("n1", (8, 4))
     rig.create(guaranteed("eight", cpu=8), guaranteed("four", cpu=4))
     assert rig.schedule() == {"eight": "n1"}
-    assert rig.why("four") is Why.EVIDENCE
+    assert rig.reason("four") is Reason.WAITING_FOR_TOPOLOGY
 
     rig.start("eight")
     assert rig.schedule() == {"four": "n1"}
@@ -57,7 +57,7 @@ def test_a_pod_is_charged_once_whether_its_report_comes_before_or_after_it(rig, 
     for step in steps if report_first else reversed(steps):
         step()
         assert free_cpus(rig) == (2, 8)
-    assert outlook(rig).settled
+    assert states(rig).settled
 
 
 def test_a_charge_outlasts_any_report_that_does_not_count_the_pod(rig):
@@ -75,7 +75,7 @@ def test_a_terminating_pod_holds_its_zone_until_a_report_drops_it(rig):
     rig.run(guaranteed("old", cpu=4), "n1")
     rig.update("old", metadata={"deletionTimestamp": "now"})
     rig.create(guaranteed("p", cpu=8))
-    assert (rig.schedule(), rig.why("p")) == ({}, Why.EVIDENCE)
+    assert (rig.schedule(), rig.reason("p")) == ({}, Reason.WAITING_FOR_TOPOLOGY)
 
     rig.delete("old", report=False)
     assert rig.schedule() == {}
@@ -100,7 +100,7 @@ def test_a_pod_waits_where_a_release_would_draw_its_init_container_into_a_small_
     rig.update("old", metadata={"deletionTimestamp": "now"})
     rig.create(guaranteed("p", cpu=12, init=[container("setup", 1, "1Gi")]))
 
-    assert (rig.schedule(), rig.why("p")) == ({}, Why.EVIDENCE)
+    assert (rig.schedule(), rig.reason("p")) == ({}, Reason.WAITING_FOR_TOPOLOGY)
 
 
 def test_a_report_of_a_pod_does_not_vouch_for_its_namesake(rig):
@@ -121,7 +121,7 @@ def test_a_pod_that_is_deleted_before_it_is_counted_is_charged_for_a_few_seconds
     rig.schedule()
     rig.delete("ghost", report=False)
     rig.create(guaranteed("p", cpu=8))
-    assert (rig.schedule(), rig.why("p")) == ({}, Why.EVIDENCE)
+    assert (rig.schedule(), rig.reason("p")) == ({}, Reason.WAITING_FOR_TOPOLOGY)
 
     rig.now += 4
     assert rig.schedule() == {"p": "n1"}
@@ -134,10 +134,10 @@ def test_it_stays_charged_until_the_pods_that_it_may_have_pushed_aside_are_count
     rig.schedule()
     rig.delete("ghost", report=False)
     rig.now += 4
-    assert len(outlook(rig).flights) == 2
+    assert len(states(rig).flights) == 2
 
     rig.start("other")
-    assert outlook(rig).settled
+    assert states(rig).settled
 
 
 def test_a_member_that_waits_for_its_turn_does_not_keep_a_deleted_pod_charged(rig):
@@ -150,7 +150,7 @@ def test_a_member_that_waits_for_its_turn_does_not_keep_a_deleted_pod_charged(ri
     rig.delete("eight", report=False)
     rig.now += 4
     rig.schedule()
-    assert rig.cluster.nodes["n1"].ledger.outlook_before(rig.info("four")).settled
+    assert rig.cluster.nodes["n1"].ledger.states_before(rig.info("four")).settled
 
 
 def test_a_restart_in_mid_burst_restores_the_order_of_the_binds(rig):
@@ -184,7 +184,7 @@ def test_a_mirror_pod_is_matched_by_the_uid_of_its_static_pod(rig):
     rig.report("n1")
     rig.create(static)
 
-    assert outlook(rig).settled
+    assert states(rig).settled
     assert free_cpus(rig) == (2, 8)
 
 
@@ -192,7 +192,7 @@ def test_devices_that_split_at_random_are_charged_to_each_zone_at_their_most_unt
     rig.add_node("n1", gpus=(4, 4), policy=replace(POLICY, topology=TopologyPolicy.RESTRICTED))
     rig.create(gpu_pod("wide", 6), gpu_pod("pair", 2))
     assert rig.schedule() == {"wide": "n1"}
-    assert rig.why("pair") is Why.EVIDENCE
+    assert rig.reason("pair") is Reason.WAITING_FOR_TOPOLOGY
 
     rig.start("wide")
     whole_pair_left = 2 in rig.nodes["n1"].state.free_devices[0]
@@ -204,7 +204,7 @@ def test_an_unknown_kubelet_option_leaves_only_ample_room(rig):
     rig.create(guaranteed("small", cpu=2), guaranteed("wide", cpu=9))
 
     assert rig.schedule() == {"small": "n1"}
-    assert rig.why("wide") is Why.EVIDENCE
+    assert rig.reason("wide") is Reason.WAITING_FOR_TOPOLOGY
     assert "novel" in rig.message("wide")
 
 

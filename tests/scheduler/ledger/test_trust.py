@@ -2,8 +2,8 @@
 
 import pytest
 
-from numafit_scheduler.cache.events import Change
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.cache.events import EventKind
+from numafit_scheduler.framework.rule import Reason
 from testbed import container, pod
 from testbed.paper import GPU
 from tests.scheduler.rig import Rig, configured, guaranteed, topology_profile
@@ -60,7 +60,7 @@ def test_only_pods_that_no_kubelet_would_refuse_for_topology_are_bound_until_a_g
     rig.create(guaranteed("pinned"), unpinned("gpu", **{GPU: 1}), unpinned("burstable"))
 
     assert rig.schedule() == {"burstable": "n1"}
-    assert rig.why("pinned") is rig.why("gpu") is Why.EVIDENCE
+    assert rig.reason("pinned") is rig.reason("gpu") is Reason.WAITING_FOR_TOPOLOGY
     assert words in rig.message("pinned")
 
     rig.report("n1")
@@ -75,7 +75,7 @@ def test_nobody_is_evicted_for_a_pod_that_might_fit_a_node_without_a_good_report
     fault(rig)
     rig.create(guaranteed("high", cpu=4, priority=1000))
 
-    assert (rig.schedule(), rig.preemptions, rig.why("high")) == ({}, [], Why.EVIDENCE)
+    assert (rig.schedule(), rig.preemptions, rig.reason("high")) == ({}, [], Reason.WAITING_FOR_TOPOLOGY)
     assert words in rig.message("high")
 
     rig.report("n1")
@@ -151,8 +151,8 @@ def test_a_refusal_ends_the_charge_and_is_announced_once(rig):
     refuse(rig)
     rig.update("refused", metadata={"labels": {"seen": "yes"}})
 
-    assert [event.pod.name for event in rig.cluster.review() if event.change is Change.POD_REFUSED] == ["refused"]
-    assert rig.cluster.nodes["n1"].outlook.settled
+    assert [event.pod.name for event in rig.cluster.review() if event.kind is EventKind.POD_REFUSED] == ["refused"]
+    assert rig.cluster.nodes["n1"].states.settled
     assert not rig.cluster.nodes["n1"].pods
 
 

@@ -16,7 +16,7 @@ from numafit.kube.objects import Pod, PodSpec
 from numafit.nrt import Report, encode
 from numafit.policy import Policy, Scope, TopologyPolicy
 from numafit.zones import Holding, NodeState
-from numafit_scheduler.ledger import Fit, judge
+from numafit_scheduler.ledger import Fit, predict
 from numafit_scheduler.pod import PLACEMENT_ANNOTATION
 from testbed import container, pod
 from testbed.paper import GPU, PaperNode, machine
@@ -186,9 +186,9 @@ class World:
         rig.queue.absorb(rig.cluster.review())
         while unit := rig.queue.pop():
             plan = rig.planner.plan(unit)
-            if plan.holds:
-                rig.queue.park(unit, plan.holds)
-            self.binds += [(placement, placement.node.evidence) for placement in plan.placements]
+            if plan.failures:
+                rig.queue.add(unit, plan.failures)
+            self.binds += [(placement, placement.node.news) for placement in plan.placements]
 
     def send_bind(self, _=0, fails=False):
         """As the binder does, it judges the pod again if the node has news."""
@@ -200,8 +200,8 @@ class World:
         if not info.assumed:
             return
         fit = placement.fit
-        if fit and node.evidence != evidence:
-            fit = node.outlook and judge(node.ledger.outlook_before(info), info.demand)
+        if fit and node.news != evidence:
+            fit = node.states and predict(node.ledger.states_before(info), info.demand)
             fails |= not isinstance(fit, Fit)
         life = self.pods.get(info.name)
         if fails or life is None or life.uid != info.uid:
@@ -282,13 +282,13 @@ class World:
     def check_that_nothing_leaks(self):
         self._settle()
         node = self.rig.cluster.nodes[NODE]
-        assert node.outlook, node.distrust + "\n" + "\n".join(self.history)
-        assert not node.outlook.flights
+        assert node.states, node.distrust + "\n" + "\n".join(self.history)
+        assert not node.states.flights
         assert {info.uid for info in node.pods} == {life.uid for life in self.listed}
         if self.exporter == "numafit":
-            assert node.outlook.settled
-            assert node.outlook.expected.free_cpus == self.state.free_cpus
-            assert node.outlook.expected.free_memory == self.state.free_memory
+            assert node.states.settled
+            assert node.states.expected.free_cpus == self.state.free_cpus
+            assert node.states.expected.free_memory == self.state.free_memory
         has_inits = any(r.role is Role.INIT for life in self.pods.values() for r in life.demand.containers)
         if self.exporter == "numafit" or (not has_inits and self.state.machine.policy.topology == "single-numa-node"):
             for life in self.pods.values():
@@ -298,14 +298,14 @@ class World:
         for life in list(self.pods.values()):
             self._remove(life, surprise=True)
         self._settle()
-        assert node.outlook.settled and not node.outlook.blur
-        assert node.outlook.expected == NodeState.idle(node.outlook.expected.machine)
+        assert node.states.settled and not node.states.uncertainty
+        assert node.states.expected == NodeState.idle(node.states.expected.machine)
         assert not node.pods and not node.ledger._entries
 
     def _is_held_for_zones(self, life):
         info = self.rig.cluster.pods[f"default/{life.name}"]
-        ticket = self.rig.queue.lot.tickets.get(info)
-        assert ticket or not info.pending
+        entry = self.rig.queue.pool.entries.get(info)
+        assert entry or not info.pending
         search = self.rig.planner.placers["numafit"].filters
         fits_totals = all(rule.filter(info)[0] for rule in search if rule.name == "NodeResourcesFit")
         return info.pending and fits_totals and not self.rig.cluster.nodes[NODE].ledger.is_banned(info.demand)

@@ -1,6 +1,6 @@
 """A gang is planned whole, and holds nothing until it fits."""
 
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from tests.scheduler.rig import guaranteed
 
 
@@ -43,7 +43,7 @@ def test_a_gang_that_does_not_fit_holds_nothing_and_says_how_far_it_came(rig):
     rig.add_node("n", cpus=(6, 6))
     gang(rig, 4, 4, 4)
     assert rig.schedule() == {}
-    assert rig.why("g0") is Why.NO_ROOM
+    assert rig.reason("g0") is Reason.UNSCHEDULABLE
     assert rig.message("g0").startswith('2 of the 3 members that the gang "g" needs fit; for "g2", 0/1 nodes fit')
 
     rig.create(guaranteed("a", 6), guaranteed("b", 6))
@@ -57,7 +57,7 @@ def test_a_gang_waits_for_evidence_where_a_stale_node_could_take_the_rest(rig):
     rig.report("stale", stale="the kubelet has gone")
     gang(rig, 8, 8, 8, 8)
     assert rig.schedule() == {}
-    assert rig.why("g0") is Why.EVIDENCE
+    assert rig.reason("g0") is Reason.WAITING_FOR_TOPOLOGY
 
     rig.report("stale")
 
@@ -72,7 +72,7 @@ def test_a_stale_node_does_not_hide_from_the_autoscaler_a_lack_that_it_could_not
     gang(rig, *[8] * 5)
 
     assert rig.schedule() == {}
-    assert rig.why("g0") is Why.NO_ROOM
+    assert rig.reason("g0") is Reason.UNSCHEDULABLE
 
 
 def test_the_rest_of_a_half_bound_gang_goes_before_older_and_more_important_pods(rig):

@@ -78,7 +78,7 @@ def test_a_gang_preempts_whole_and_smaller_pods_do_not_take_the_freed_room(clust
     cluster.api.wait_gone("quick")
     cluster.api.create_pod(guaranteed("small", 2))
 
-    pods.held("small", "the room is claimed (by default/two)")
+    pods.held("small", "the room is reserved (by default/two)")
     assert terminating(cluster) == ["slow"]
     assert sorted(cluster.api.get_pod(f"m{index}")["status"]["nominatedNodeName"] for index in range(2)) == ["a", "b"]
     cluster.api.delete_pod("slow", grace=0)

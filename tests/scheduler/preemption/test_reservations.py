@@ -2,7 +2,7 @@
 
 import pytest
 
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.planning.placer import Search
 from tests.scheduler.preemption.test_victims import carry_out, fill, nominations, victims
 from tests.scheduler.rig import guaranteed
@@ -57,7 +57,7 @@ def test_a_gang_that_can_no_longer_start_gives_its_room_back(rig, loss, written)
 def test_a_gang_does_not_evict_for_room_that_its_min_resources_would_not_let_it_use(rig):
     preempting_gang(rig, minResources={"cpu": "40"})
 
-    assert (rig.preemptions, rig.why("m0")) == ([], Why.NO_ROOM)
+    assert (rig.preemptions, rig.reason("m0")) == ([], Reason.UNSCHEDULABLE)
 
 
 def test_a_preemptor_whose_node_is_cordoned_looks_elsewhere(rig):
@@ -110,7 +110,7 @@ def race(rig, victim, urgent, lesser):
     rig.delete("victim")
     rig.create(lesser)
     where = rig.schedule().get("lesser")
-    assert where or "the room is claimed (by default/urgent)" in rig.message("lesser")
+    assert where or "the room is reserved (by default/urgent)" in rig.message("lesser")
     rig.now += 2
     assert rig.schedule().get("urgent") == "n"
     return where
@@ -243,7 +243,7 @@ def test_a_node_that_no_eviction_could_help_is_not_searched(rig, monkeypatch, co
 
     rig.schedule()
 
-    assert (tried, rig.why("urgent")) == ([], Why.NO_ROOM)
+    assert (tried, rig.reason("urgent")) == ([], Reason.UNSCHEDULABLE)
 
 
 def test_a_pod_that_was_woken_for_room_preempts_the_lesser_pod_that_took_it_first(rig):

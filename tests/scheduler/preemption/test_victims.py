@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from numafit.admission import Admitted, admit
 from numafit_scheduler.config import PREEMPTION, Config, Profile
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.preemption.budgets import Budgets, PodDisruptionBudget
 from testbed import container, pod
 from tests.scheduler.rig import Rig, configured, decoded, guaranteed
@@ -139,7 +139,7 @@ def test_a_pod_of_equal_priority_is_no_victim(rig):
 
     rig.schedule()
 
-    assert (rig.preemptions, rig.why("new")) == ([], Why.NO_ROOM)
+    assert (rig.preemptions, rig.reason("new")) == ([], Reason.UNSCHEDULABLE)
 
 
 def test_preemption_policy_never_and_a_profile_without_the_plugin_evict_nobody():
@@ -217,7 +217,7 @@ def test_a_gang_preempts_whole_and_keeps_the_first_room_freed_from_smaller_pods(
     rig.delete("b0")
     rig.create(guaranteed("small", 2))
     assert rig.schedule() == {}
-    assert "the room is claimed (by default/g)" in rig.message("small")
+    assert "the room is reserved (by default/g)" in rig.message("small")
 
     rig.delete("a1")
     assert sorted(rig.schedule()) == ["m0", "m1", "m2"]

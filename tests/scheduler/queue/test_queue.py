@@ -7,7 +7,7 @@ import pytest
 
 from numafit_scheduler.config import GANGS, Config, GangArgs, Profile
 from numafit_scheduler.effects.metrics import Metrics
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from tests.scheduler.rig import Rig, guaranteed
 
 
@@ -78,11 +78,11 @@ def test_churn_that_cannot_help_costs_a_parked_pod_no_attempt(rig):
 def test_a_pod_wakes_for_a_new_node_once_that_has_its_report(rig):
     rig.create(guaranteed("p", 4))
     assert rig.schedule() == {}
-    assert rig.why("p") is Why.NO_ROOM
+    assert rig.reason("p") is Reason.UNSCHEDULABLE
 
     rig.add_node("n", report=False)
     assert rig.schedule() == {}
-    assert rig.why("p") is Why.EVIDENCE
+    assert rig.reason("p") is Reason.WAITING_FOR_TOPOLOGY
 
     rig.report("n")
     assert rig.schedule() == {"p": "n"}
@@ -143,10 +143,10 @@ def test_an_event_between_a_plan_and_its_parking_is_not_lost(rig):
     rig.create(guaranteed("p", 8))
     rig.queue.absorb(rig.cluster.review())
     unit = rig.queue.pop()
-    holds = rig.planner.plan(unit).holds
+    failures = rig.planner.plan(unit).failures
 
     rig.finish("on-n")
-    rig.queue.park(unit, holds)
+    rig.queue.add(unit, failures)
 
     assert rig.schedule() == {"p": "n"}
 
@@ -178,7 +178,10 @@ def test_only_pods_that_fit_a_nodes_totals_count_as_blocked_by_zones(rig):
 
     sample = metrics.registry.get_sample_value
     assert sample("numafit_scheduler_pods_blocked_by_zones") == 1
-    assert [sample("numafit_scheduler_held_pods", {"reason": why}) for why in (Why.NO_ROOM, Why.GANG)] == [2, 1]
+    assert [
+        sample("numafit_scheduler_held_pods", {"reason": why})
+        for why in (Reason.UNSCHEDULABLE, Reason.WAITING_FOR_GANG)
+    ] == [2, 1]
     assert [sample("scheduler_pending_pods", {"queue": queue}) for queue in ("unschedulable", "gated")] == [3, 1]
 
 

@@ -9,8 +9,8 @@ from testbed.differential.run import compare
 @pytest.mark.testbed
 @pytest.mark.timeout(900)
 def test_kube_scheduler_finds_the_same_nodes_and_scores():
-    tally = compare(range(3))
+    matcher = compare(range(3))
 
-    assert not tally.differences, "\n".join(tally.differences)
-    assert tally.decisive.keys() >= set(FILTERS)
-    assert tally.ranked.keys() >= set(SCORES)
+    assert not matcher.differences, "\n".join(matcher.differences)
+    assert matcher.decisive.keys() >= set(FILTERS)
+    assert matcher.ranked.keys() >= set(SCORES)

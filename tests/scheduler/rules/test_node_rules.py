@@ -103,7 +103,7 @@ def test_a_pod_with_a_resource_claim_is_held_and_told_why(rig):
     rig.create(plain("dra", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]))
 
     assert rig.schedule() == {}
-    assert rig.why("dra") == "Unsupported"
+    assert rig.reason("dra") == "Unsupported"
     assert "resource claims (DRA)" in rig.message("dra")
 
 

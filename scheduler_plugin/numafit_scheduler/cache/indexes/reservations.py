@@ -1,4 +1,4 @@
-"""Claims, the one way to keep room: a plan for pods that wait until others have left."""
+"""Reservations, the one way to keep room: a plan for pods that wait until others have left."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -7,15 +7,15 @@ from math import inf
 from msgspec import Struct
 
 from numafit_scheduler.cache.cluster import ClusterState
-from numafit_scheduler.cache.events import Change, Event, Unit
+from numafit_scheduler.cache.events import Event, EventKind, Unit
 from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo
 
 
-class Claim(Struct, frozen=True, dict=True):
+class Reservation(Struct, frozen=True, dict=True):
     unit: Unit
-    seats: Mapping[PodInfo, NodeInfo]  # in the order in which they are to be placed
+    nominations: Mapping[PodInfo, NodeInfo]  # in the order in which they are to be placed
     leaving: Mapping[NodeInfo, Sequence[PodInfo]] = {}  # besides those that are terminating
     evicts: bool = True  # or else they leave in their own time
     until: float = inf
@@ -23,7 +23,7 @@ class Claim(Struct, frozen=True, dict=True):
     @cached_property
     def by_node(self) -> dict[NodeInfo, list[PodInfo]]:
         by_node: dict[NodeInfo, list[PodInfo]] = {}
-        for pod, node in self.seats.items():
+        for pod, node in self.nominations.items():
             by_node.setdefault(node, []).append(pod)
         return by_node
 
@@ -36,17 +36,17 @@ class Claim(Struct, frozen=True, dict=True):
 
     @cached_property
     def priority(self) -> int:
-        return max(pod.priority for pod in self.seats)
+        return max(pod.priority for pod in self.nominations)
 
 
-class Claims(Index):
-    """A pod's `nominatedNodeName` is a claim too, whoever set it. That is also how claims outlive a restart."""
+class Reservations(Index):
+    """A pod's `nominatedNodeName` is a reservation too, whoever set it. That is also how reservations outlive a restart."""
 
     def __init__(self, cluster: ClusterState) -> None:
         super().__init__(cluster)
-        self.by_unit: dict[Unit, Claim] = {}
-        self._selected: dict[Callable[[PodInfo], bool], list[Claim]] = {}  # until any claim changes
-        self._by_node: dict[NodeInfo, dict[Unit, Claim]] = {}
+        self.by_unit: dict[Unit, Reservation] = {}
+        self._selected: dict[Callable[[PodInfo], bool], list[Reservation]] = {}  # until any reservation changes
+        self._by_node: dict[NodeInfo, dict[Unit, Reservation]] = {}
         self._nominees: dict[str, dict[PodInfo, None]] = {}
         self._nominated: dict[PodInfo, str] = {}  # the nominations that are in force
         self._revoked: dict[PodInfo, str] = {}  # those that are not, though the API server still shows them
@@ -54,42 +54,42 @@ class Claims(Index):
     def __bool__(self) -> bool:
         return bool(self.by_unit or self._nominees)
 
-    def __iter__(self) -> Iterator[Claim]:
+    def __iter__(self) -> Iterator[Reservation]:
         yield from self.by_unit.values()
         for name in self._nominees:
             if node := self.cluster.nodes.get(name):
                 yield from self._nominations(node)
 
-    def on(self, node: NodeInfo) -> list[Claim]:
+    def on(self, node: NodeInfo) -> list[Reservation]:
         return [*self._by_node.get(node, {}).values(), *self._nominations(node)] if self else []
 
-    def with_any(self, test: Callable[[PodInfo], bool]) -> list[Claim]:
-        """Those that have such a claimant."""
+    def with_any(self, test: Callable[[PodInfo], bool]) -> list[Reservation]:
+        """Those that have such a nominee."""
         if test not in self._selected:
-            self._selected[test] = [claim for claim in self if any(map(test, claim.seats))]
+            self._selected[test] = [reservation for reservation in self if any(map(test, reservation.nominations))]
         return self._selected[test]
 
-    def against(self, pod: PodInfo, claims: Iterable[Claim]) -> list[Claim]:
+    def against(self, pod: PodInfo, reservations: Iterable[Reservation]) -> list[Reservation]:
         """Those that the pod must respect, the most important first."""
         unit, now = self.cluster.unit_of(pod), self.cluster.clock()
-        others = (c for c in claims if c.unit is not unit and c.priority >= pod.priority and now < c.until)
-        return sorted(others, key=lambda claim: -claim.priority)
+        others = (c for c in reservations if c.unit is not unit and c.priority >= pod.priority and now < c.until)
+        return sorted(others, key=lambda reservation: -reservation.priority)
 
-    def seat_of(self, pod: PodInfo) -> NodeInfo | None:
-        claim = self.by_unit.get(self.cluster.unit_of(pod))
-        node = claim.seats.get(pod) if claim else self.cluster.nodes.get(self._nominated.get(pod, ""))
+    def nominated_node(self, pod: PodInfo) -> NodeInfo | None:
+        reservation = self.by_unit.get(self.cluster.unit_of(pod))
+        node = reservation.nominations.get(pod) if reservation else self.cluster.nodes.get(self._nominated.get(pod, ""))
         return node if node and node.exists else None
 
-    def add(self, claim: Claim) -> None:
-        """It takes the place of the unit's claim, if it has one."""
-        before = self.by_unit.get(claim.unit)
-        self._remove(claim.unit, claim)
-        self.by_unit[claim.unit] = claim
+    def add(self, reservation: Reservation) -> None:
+        """It takes the place of the unit's reservation, if it has one."""
+        before = self.by_unit.get(reservation.unit)
+        self._remove(reservation.unit, reservation)
+        self.by_unit[reservation.unit] = reservation
         self._selected.clear()
-        for node, pods in claim.by_node.items():
-            self._by_node.setdefault(node, {})[claim.unit] = claim
+        for node, pods in reservation.by_node.items():
+            self._by_node.setdefault(node, {})[reservation.unit] = reservation
             node.revision += not before or before.by_node.get(node) != pods
-        for pod, node in claim.seats.items() if self._revoked and claim.evicts else ():
+        for pod, node in reservation.nominations.items() if self._revoked and reservation.evicts else ():
             if self._revoked.get(pod) == node.name:
                 del self._revoked[pod]
                 self.nomination_changed(pod)
@@ -111,34 +111,34 @@ class Claims(Index):
             return
         self._selected.clear()
         unit = self.cluster.unit_of(pod)
-        claim = self.by_unit.get(unit)
+        reservation = self.by_unit.get(unit)
         if before:
             del self._nominated[pod], self._nominees[before][pod]
             if not self._nominees[before]:
                 del self._nominees[before]
-            if claim is None:
-                self.cluster.announce(Event(Change.CLAIM_ENDED, self.cluster.nodes.get(before)))
+            if reservation is None:
+                self.cluster.announce(Event(EventKind.RESERVATION_ENDED, self.cluster.nodes.get(before)))
         if name:
             self._nominated[pod] = name
             self._nominees.setdefault(name, {})[pod] = None
-            if claim is None and (node := self.cluster.nodes.get(name)):
+            if reservation is None and (node := self.cluster.nodes.get(name)):
                 node.revision += 1
         # A write can land after the plan behind it has changed. The unit's next attempt puts that right.
-        seat = claim.seats.get(pod) if claim and claim.evicts else None
-        if pod.pending and name != (seat.name if seat else ""):
-            self.cluster.announce(Event(Change.UNIT, pod=pod, unit=unit))
+        nominated = reservation.nominations.get(pod) if reservation and reservation.evicts else None
+        if pod.pending and name != (nominated.name if nominated else ""):
+            self.cluster.announce(Event(EventKind.UNIT, pod=pod, unit=unit))
 
-    def _nominations(self, node: NodeInfo) -> Iterator[Claim]:
+    def _nominations(self, node: NodeInfo) -> Iterator[Reservation]:
         for pod in self._nominees.get(node.name, ()):
             if pod.pending and (unit := self.cluster.unit_of(pod)) not in self.by_unit:
-                yield Claim(unit, {pod: node})
+                yield Reservation(unit, {pod: node})
 
-    def _remove(self, unit: Unit, successor: Claim | None) -> None:
-        if claim := self.by_unit.pop(unit, None):
+    def _remove(self, unit: Unit, successor: Reservation | None) -> None:
+        if reservation := self.by_unit.pop(unit, None):
             self._selected.clear()
-            for node, pods in claim.by_node.items():
+            for node, pods in reservation.by_node.items():
                 del self._by_node[node][unit]
                 if not self._by_node[node]:
                     del self._by_node[node]
                 if successor is None or successor.by_node.get(node) != pods:
-                    self.cluster.announce(Event(Change.CLAIM_ENDED, node))
+                    self.cluster.announce(Event(EventKind.RESERVATION_ENDED, node))

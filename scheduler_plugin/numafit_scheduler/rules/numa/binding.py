@@ -7,9 +7,9 @@ import numpy as np
 from numafit.admission import Admitted, admit
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask
-from numafit_scheduler.cache.events import Change
+from numafit_scheduler.cache.events import EventKind
 from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.framework.rule import Objection, Rule, Why
+from numafit_scheduler.framework.rule import Reason, Rejection, Rule
 from numafit_scheduler.ledger import Fit
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.numa.columns import needs_of
@@ -22,7 +22,7 @@ class NumaBinding(Rule):
     """To a profile this is part of the topology rule."""
 
     name, weight, args_type = Topology.name, Topology.weight, TopologyArgs
-    wakes = frozenset({Change.ZONES, Change.POD_LEFT})
+    event_kinds = frozenset({EventKind.ZONES, EventKind.POD_LEFT})
     counts_room = True
 
     def __init__(self, cluster: ClusterState, args: TopologyArgs) -> None:
@@ -41,39 +41,41 @@ class NumaBinding(Rule):
         if policy is None or not policy.exclusive:
             return None
         asked = (resource for resource, _ in needs_of(pod.demand.containers[policy.main]))
-        return self._policies.with_vacant_zone(self._policies.aligned(pod).intersection(asked))
+        return self._policies.with_unused_zone(self._policies.aligned(pod).intersection(asked))
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
         try:
             self._policies.policy_of(pod)
         except ValueError as error:
-            yield Objection(str(error), why=Why.UNSUPPORTED), nodes
+            yield Rejection(str(error), reason=Reason.UNSUPPORTED), nodes
         else:
-            yield Objection("no zone is unused, as numa_exclusive needs"), nodes
+            yield Rejection("no zone is unused, as numa_exclusive needs"), nodes
 
     def after_evictions(self, pod: PodInfo) -> None:
         """Evictions can empty a zone."""
 
-    def confirm(self, pod: PodInfo, node: NodeInfo) -> Objection | None:
+    def confirm(self, pod: PodInfo, node: NodeInfo) -> Rejection | None:
         policy = self._policies.policy_of(pod)
         if policy is None and node not in self._policies.by_node:
             return None
-        fit = node.judge(pod.demand, bool(pod.group))
-        if not isinstance(fit, Fit):  # the node needs no NRT, or the topology rule would have objected
-            return Objection("numa_binding needs an NRT") if policy else None
+        fit = node.predict(pod.demand, bool(pod.group))
+        if not isinstance(fit, Fit):  # the node needs no NRT, or the topology rule would have rejected it
+            return Rejection("numa_binding needs an NRT") if policy else None
         for owner, zones in self._policies.owners(node):
             if fit.zones & zones:
-                return Objection("the kubelet would put the pod in an exclusive zone", f"that of {owner.key}")
+                return Rejection("the kubelet would put the pod in an exclusive zone", f"that of {owner.key}")
         return self._check(pod, policy, node, fit) if policy else None
 
-    def _check(self, pod: PodInfo, policy: NumaPolicy, node: NodeInfo, fit: Fit) -> Objection | None:
-        assert node.outlook
-        state, aligned = node.outlook.expected, self._policies.aligned(pod)
+    def _check(self, pod: PodInfo, policy: NumaPolicy, node: NodeInfo, fit: Fit) -> Rejection | None:
+        assert node.states
+        state, aligned = node.states.expected, self._policies.aligned(pod)
         if cause := unfit_kubelet(state.machine, aligned):
-            return Objection(cause)
+            return Rejection(cause)
         verdict = admit(state, pod.demand)
         if not isinstance(verdict, Admitted) or verdict.zones != fit.zones:
-            return Objection("the pod's zones depend on pods that are starting or leaving", why=Why.EVIDENCE)
+            return Rejection(
+                "the pod's zones depend on pods that are starting or leaving", reason=Reason.WAITING_FOR_TOPOLOGY
+            )
         if cause := breach(state, pod.demand, policy, aligned):
-            return Objection(cause, f"zone {'+'.join(map(str, state.machine.ids(fit.zones)))}")
+            return Rejection(cause, f"zone {'+'.join(map(str, state.machine.ids(fit.zones)))}")
         return None

@@ -48,24 +48,24 @@ class ZoneColumns(Index):
 
     @property
     def versions(self) -> Numbers:
-        """A node's changes whenever its outlook does, and is never used again."""
+        """A node's changes whenever its possible states do, and is never used again."""
         return self._numbers["version"]
 
-    def outlook_changed(self, node: NodeInfo) -> None:
-        slot, outlook, flags = node.slot, node.outlook, self._flags
+    def states_changed(self, node: NodeInfo) -> None:
+        slot, states, flags = node.slot, node.states, self._flags
         self._numbers["version"][slot] = self._version = self._version + 1
-        flags["trusted"][slot] = outlook is not None and not node.ledger.delays.stalled
-        flags["unsettled"][slot] = outlook is not None and not outlook.settled
-        if outlook is None or len(outlook.expected.machine.zone_ids) > MAX_ROWS:
+        flags["trusted"][slot] = states is not None and not node.ledger.delays.stalled
+        flags["unsettled"][slot] = states is not None and not states.settled
+        if states is None or len(states.expected.machine.zone_ids) > MAX_ROWS:
             self._numbers["confines"][slot] = 0
             self.free.clear_slot(slot)
             return
-        machine = outlook.expected.machine
+        machine = states.expected.machine
         flags["pod scope"][slot] = machine.policy.scope is Scope.POD
         self._numbers["confines"][slot] = _most_cpus_confined(machine)
         if len(machine.zone_ids) > self.free.shape[0]:
             self._add_rows(len(machine.zone_ids))
-        free = pinned_free(outlook.expected)
+        free = pinned_free(states.expected)
         for resource in free:
             self.free[resource]
         for resource, column in self.free.items():

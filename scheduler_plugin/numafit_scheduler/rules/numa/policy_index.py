@@ -13,7 +13,7 @@ from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Table
 from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.ledger import Outlook
+from numafit_scheduler.ledger import PossibleStates
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.numa.policy import NumaPolicy, exclusive_zones, misalignment, policy_of, untouched
 
@@ -32,7 +32,7 @@ class NumaPolicies(Index):
         super().__init__(cluster)
         self.terms: dict[str, Terms] = {}  # by scheduler name, for the profiles that are `dynamic`
         self.by_node: dict[NodeInfo, dict[PodInfo, NumaPolicy]] = {}
-        self._vacant: Table[frozenset[str]] = cluster.table(False, np.bool_)
+        self._unused: Table[frozenset[str]] = cluster.table(False, np.bool_)
 
     def policy_of(self, pod: PodInfo) -> NumaPolicy | None:
         """Raises ValueError for one that is malformed or not allowed."""
@@ -59,29 +59,29 @@ class NumaPolicies(Index):
             if not pods:
                 del self.by_node[node]
 
-    def outlook_changed(self, node: NodeInfo) -> None:
-        for resources, column in self._vacant.items():
-            column[node.slot] = _has_vacant_zone(node, resources)
+    def states_changed(self, node: NodeInfo) -> None:
+        for resources, column in self._unused.items():
+            column[node.slot] = _has_unused_zone(node, resources)
 
-    def with_vacant_zone(self, resources: frozenset[str]) -> Mask:
+    def with_unused_zone(self, resources: frozenset[str]) -> Mask:
         """The nodes with a zone in which nobody holds any of these, and those whose zones are unknown."""
-        if resources not in self._vacant:
+        if resources not in self._unused:
             for node in self.cluster.nodes.values():
-                self._vacant[resources][node.slot] = _has_vacant_zone(node, resources)
-        return self._vacant[resources]
+                self._unused[resources][node.slot] = _has_unused_zone(node, resources)
+        return self._unused[resources]
 
     def owners(self, node: NodeInfo) -> Iterator[tuple[PodInfo, int]]:
         """Each exclusive pod, and its zones. One in flight owns every zone that it may get."""
         for pod, policy in self.by_node.get(node, {}).items():
-            if policy.exclusive and (outlook := node.outlook):
-                machine = outlook.reported.machine
+            if policy.exclusive and (states := node.states):
+                machine = states.reported.machine
                 if holdings := node.ledger.holdings(pod):
                     yield pod, exclusive_zones(machine, holdings[0])
                 else:
                     ids = pod.placement.zones if pod.placement else ()
                     yield (
                         pod,
-                        mask_of(z for z, id_ in enumerate(machine.zone_ids) if id_ in ids) or _landing(outlook, pod),
+                        mask_of(z for z, id_ in enumerate(machine.zone_ids) if id_ in ids) or _landing(states, pod),
                     )
 
     def withheld(self) -> Counter[str]:
@@ -89,7 +89,7 @@ class NumaPolicies(Index):
         withheld: Counter[str] = Counter()
         for node in self.by_node:
             for zone in ids_of(union(zones for _, zones in self.owners(node))):
-                amounts = node.outlook.expected.amounts(zone) if node.outlook else {}
+                amounts = node.states.expected.amounts(zone) if node.states else {}
                 withheld.update({resource: amount.available for resource, amount in amounts.items()})
         return withheld
 
@@ -123,17 +123,17 @@ def _of(holding: Holding, resources: frozenset[str]) -> Holding:
     return Holding(holding.cpus, memory, devices)
 
 
-def _has_vacant_zone(node: NodeInfo, resources: frozenset[str]) -> bool:
+def _has_unused_zone(node: NodeInfo, resources: frozenset[str]) -> bool:
     zones = -1
-    for resource in resources if node.outlook else ():
-        zones &= untouched(node.outlook.expected, resource) if node.outlook else 0
+    for resource in resources if node.states else ():
+        zones &= untouched(node.states.expected, resource) if node.states else 0
     return bool(zones)
 
 
-def _landing(outlook: Outlook, pod: PodInfo) -> int:
+def _landing(states: PossibleStates, pod: PodInfo) -> int:
     """Where the flights of this pod's shape are expected to land."""
-    state, zones = outlook.reported, 0
-    for flight in outlook.flights:
+    state, zones = states.reported, 0
+    for flight in states.flights:
         if isinstance(verdict := admit(state, flight.demand), Admitted):
             state = verdict.outcomes[0].state
             zones |= verdict.zones if flight.demand == pod.demand else 0

@@ -12,17 +12,17 @@ from numafit.demand import Demand
 from numafit.kube.objects import Requirement
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers, Table, mask_of, slots_of
-from numafit_scheduler.cache.events import Change, Topic
+from numafit_scheduler.cache.events import EventKind, Topic
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.framework.rule import Args, Objection, Rule, Why
+from numafit_scheduler.framework.rule import Args, Reason, Rejection, Rule
 from numafit_scheduler.ledger import Fit, Wait
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.numa.columns import ZoneColumns
 from numafit_scheduler.rules.numa.scores import ZoneScores, ZoneScoring
 from numafit_scheduler.rules.numa.waits import Waits
 
-MAX_SHAPES = 256  # whose objections are remembered
+MAX_SHAPES = 256  # whose rejections are remembered
 MAX_EXPLAINED = 16  # settled nodes that are judged one by one for a message; the rest are like them
 MAX_WAIT_SECONDS = 86400
 
@@ -67,7 +67,7 @@ class TopologyArgs(Args, frozen=True):
         if not 0 <= self.topology_wait_seconds <= MAX_WAIT_SECONDS:
             raise ValueError(f"topologyWaitSeconds must be from 0 to {MAX_WAIT_SECONDS}")
 
-    def notices(self) -> Iterable[str]:
+    def warnings(self) -> Iterable[str]:
         if (self.cache, self.cache_resync_period_seconds, self.discard_reserved_nodes) != (None, None, None):
             yield "the cache settings are not needed: numafit always accounts for the pods in flight"
         if self.preemption_mode:
@@ -78,7 +78,7 @@ class Topology(Rule):
     name = "NodeResourceTopologyMatch"
     weight = 1
     args_type = TopologyArgs
-    wakes = frozenset({Change.ZONES})
+    event_kinds = frozenset({EventKind.ZONES})
     counts_room = True
 
     def __init__(self, cluster: ClusterState, args: TopologyArgs) -> None:
@@ -86,15 +86,15 @@ class Topology(Rule):
         self._columns, self._labels = cluster.index(ZoneColumns), cluster.index(NodeLabels)
         self._scores = ZoneScores(self._columns, args.scoring_strategy)
         self._waits, self._exempt = cluster.index(Waits), args.nodes_without_topology
-        # Pods of one shape share their verdicts: these hold each objection, and the version of the node that gave it.
-        self._objected_at: Table[_Shape] = cluster.table(-1, np.int64)
-        self._objections: dict[_Shape, dict[int, Objection]] = {}
+        # Pods of one shape share their verdicts: these hold each rejection, and the version of the node that gave it.
+        self._rejected_at: Table[_Shape] = cluster.table(-1, np.int64)
+        self._rejections: dict[_Shape, dict[int, Rejection]] = {}
 
     def filter(self, pod: PodInfo) -> Mask | None:
         if not pod.demand.may_be_zoned:
             return ~mask_of(self.cluster.size, self._waits.stalled) if self._waits.stalled else None
         passes = self._columns.screen(pod.demand)
-        if (versions := self._objected_at.get(_shape(pod))) is not None:
+        if (versions := self._rejected_at.get(_shape(pod))) is not None:
             passes = passes & (versions != self._columns.versions)
         return passes if self._exempt is None else passes | self._needing_no_report(self._exempt)
 
@@ -108,53 +108,53 @@ class Topology(Rule):
 
     def topics(self, pod: PodInfo) -> Iterable[Topic]:
         keys = (*self._exempt.match_labels, *(e.key for e in self._exempt.match_expressions)) if self._exempt else ()
-        return ((Change.NODE, key) for key in keys)
+        return ((EventKind.NODE, key) for key in keys)
 
-    def confirm(self, pod: PodInfo, node: NodeInfo) -> Objection | None:
-        if not pod.demand.may_be_zoned or node.outlook is None:
+    def confirm(self, pod: PodInfo, node: NodeInfo) -> Rejection | None:
+        if not pod.demand.may_be_zoned or node.states is None:
             return None
-        return self._judge(_shape(pod), node)
+        return self._predict(_shape(pod), node)
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
         shape, columns, slots = _shape(pod), self._columns, self.cluster.slots
-        found: defaultdict[Objection, list[int]] = defaultdict(list)
+        found: defaultdict[Rejection, list[int]] = defaultdict(list)
         for cause, distrusted in self._waits.distrusted():
             if (distrusted := distrusted & nodes).any():
                 detail = slots[int(distrusted.argmax())].distrust.partition(": ")[2]
-                yield Objection(cause, detail, Why.EVIDENCE), distrusted
+                yield Rejection(cause, detail, Reason.WAITING_FOR_TOPOLOGY), distrusted
         nodes = nodes & columns.trusted
-        known = nodes & (self._objected_at.get(shape, -1) == columns.versions)
+        known = nodes & (self._rejected_at.get(shape, -1) == columns.versions)
         for slot in slots_of(known):
-            found[self._objections[shape][slot]].append(slot)
+            found[self._rejections[shape][slot]].append(slot)
         # The screen cannot tell a refusal from a wait, and an unsettled node may give either.
         unsettled, settled = slots_of(nodes & ~known & columns.unsettled), slots_of(nodes & ~known & ~columns.unsettled)
         for slot in self.cluster.time_limit.checking(unsettled):
-            found[self._judge(shape, slots[slot]) or _SCREENED].append(slot)
-        objection = _SCREENED
+            found[self._predict(shape, slots[slot]) or _SCREENED].append(slot)
+        rejection = _SCREENED
         for slot in self.cluster.time_limit.checking(islice(settled, MAX_EXPLAINED)):
-            objection = _objection(slots[slot].judge(*shape)) or _SCREENED
-            found[objection].append(slot)
-        found[objection if objection.why is Why.NO_ROOM else _SCREENED] += settled
+            rejection = _rejection(slots[slot].predict(*shape)) or _SCREENED
+            found[rejection].append(slot)
+        found[rejection if rejection.reason is Reason.UNSCHEDULABLE else _SCREENED] += settled
 
-        by_cause: dict[str, tuple[Objection, list[int]]] = {}
-        for objection, members in found.items():
-            by_cause.setdefault(objection.cause, (objection, []))[1].extend(members)
-        yield from ((objection, mask_of(len(nodes), members)) for objection, members in by_cause.values())
+        by_cause: dict[str, tuple[Rejection, list[int]]] = {}
+        for rejection, members in found.items():
+            by_cause.setdefault(rejection.cause, (rejection, []))[1].extend(members)
+        yield from ((rejection, mask_of(len(nodes), members)) for rejection, members in by_cause.values())
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         return self._scores.estimate(pod.demand, feasible) if pod.demand.may_be_zoned else None
 
     def exact_score(self, pod: PodInfo, node: NodeInfo) -> float | None:
-        return self._scores.exact(node.outlook.expected, pod.demand) if node.outlook else None
+        return self._scores.exact(node.states.expected, pod.demand) if node.states else None
 
-    def _judge(self, shape: _Shape, node: NodeInfo) -> Objection | None:
-        if objection := _objection(node.judge(*shape)):
-            if shape not in self._objections and len(self._objections) == MAX_SHAPES:
-                oldest = next(iter(self._objections))
-                del self._objections[oldest], self._objected_at[oldest]
-            self._objections.setdefault(shape, {})[node.slot] = objection
-            self._objected_at[shape][node.slot] = self._columns.versions[node.slot]
-        return objection
+    def _predict(self, shape: _Shape, node: NodeInfo) -> Rejection | None:
+        if rejection := _rejection(node.predict(*shape)):
+            if shape not in self._rejections and len(self._rejections) == MAX_SHAPES:
+                oldest = next(iter(self._rejections))
+                del self._rejections[oldest], self._rejected_at[oldest]
+            self._rejections.setdefault(shape, {})[node.slot] = rejection
+            self._rejected_at[shape][node.slot] = self._columns.versions[node.slot]
+        return rejection
 
     def _needing_no_report(self, selector: Selector) -> Mask:
         expressions = (Requirement(e.key, e.operator, e.values) for e in selector.match_expressions)
@@ -162,16 +162,16 @@ class Topology(Rule):
         return marked & ~self._columns.trusted & ~mask_of(self.cluster.size, self._waits.stalled)
 
 
-_SCREENED = Objection("no single zone has room for the pod")
+_SCREENED = Rejection("no single zone has room for the pod")
 
 
 def _shape(pod: PodInfo) -> _Shape:
     return pod.demand, bool(pod.group)
 
 
-def _objection(judgement: Fit | Wait | Refused) -> Objection | None:
-    if isinstance(judgement, Fit):
+def _rejection(prediction: Fit | Wait | Refused) -> Rejection | None:
+    if isinstance(prediction, Fit):
         return None
-    if isinstance(judgement, Wait):
-        return Objection(judgement.cause, why=Why.EVIDENCE)
-    return Objection(judgement.cause, judgement.detail)
+    if isinstance(prediction, Wait):
+        return Rejection(prediction.cause, reason=Reason.WAITING_FOR_TOPOLOGY)
+    return Rejection(prediction.cause, prediction.detail)

@@ -33,9 +33,9 @@ class Waits(Index):
             self._causes[slot], self._distrusted[cause][slot] = cause, True
         (self.stalled.add if node.exists and node.ledger.delays.stalled else self.stalled.discard)(slot)
         (self.hindered.add if node.ledger.bans or node.ledger.delays.stuck_pods else self.hindered.discard)(slot)
-        if node.outlook and node.ledger.unsettled_since < inf:
+        if node.states and node.ledger.unsettled_since < inf:
             self._times["since"][slot] = node.ledger.unsettled_since
-        elif has_news if node.outlook else not before:
+        elif has_news if node.states else not before:
             self._times["since"][slot] = self.cluster.clock()
 
     def note_flight(self, node: NodeInfo, was_settled: bool, now: float) -> None:

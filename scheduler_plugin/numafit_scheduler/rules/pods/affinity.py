@@ -6,13 +6,13 @@ import numpy as np
 
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers, mask_of
-from numafit_scheduler.cache.events import Change, Event, Topic
+from numafit_scheduler.cache.events import Event, EventKind, Topic
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
-from numafit_scheduler.cache.indexes.reservations import Claim
+from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.indexes.selection import Selection
 from numafit_scheduler.cache.node import EXISTS
-from numafit_scheduler.framework.checks import Verdict, all_of, objections
-from numafit_scheduler.framework.rule import Args, Objection, Rule
+from numafit_scheduler.framework.checks import Check, all_of, rejections_of
+from numafit_scheduler.framework.rule import Args, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.pods.counts import PodCounts
 from numafit_scheduler.rules.pods.terms import AffinityTerms, Kind, Term, terms_of
@@ -33,7 +33,7 @@ class PodAffinity(Rule):
     name = "InterPodAffinity"
     weight = 2
     args_type = PodAffinityArgs
-    wakes = frozenset({Change.POD_ARRIVED, Change.POD_LEFT, Change.NAMESPACE})
+    event_kinds = frozenset({EventKind.POD_ARRIVED, EventKind.POD_LEFT, EventKind.NAMESPACE})
     is_local = False
 
     def __init__(self, cluster: ClusterState, args: PodAffinityArgs) -> None:
@@ -42,10 +42,10 @@ class PodAffinity(Rule):
         self._terms, self._counts = cluster.index(AffinityTerms), cluster.index(PodCounts)
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._verdicts(pod))
+        return all_of(self._checks(pod))
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        return objections(self._verdicts(pod), nodes)
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
+        return rejections_of(self._checks(pod), nodes)
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         checking = self.cluster.time_limit.checking
@@ -74,16 +74,16 @@ class PodAffinity(Rule):
     def reaches_far(self, pod: PodInfo) -> bool:
         return any(term.kind is not Kind.PREFERS for term in terms_of(pod))
 
-    def harms(self, pod: PodInfo, claim: Claim) -> Mask | None:
+    def harms(self, pod: PodInfo, reservation: Reservation) -> Mask | None:
         size, selects = self.cluster.size, self._terms.selects
         own = [term for term in terms_of(pod) if term.kind is Kind.FORBIDS]
         apart: dict[str, list[int]] = {}  # by topology key: the slots whose domains the pod must stay out of
         harmful = np.zeros(size, np.bool_)
-        for claimant, node in self.cluster.time_limit.checking(claim.seats.items()):
-            theirs = [term for term in terms_of(claimant) if selects(term, pod)]
-            for term in (*(t for t in theirs if t.kind is Kind.FORBIDS), *(t for t in own if selects(t, claimant))):
+        for nominee, node in self.cluster.time_limit.checking(reservation.nominations.items()):
+            theirs = [term for term in terms_of(nominee) if selects(term, pod)]
+            for term in (*(t for t in theirs if t.kind is Kind.FORBIDS), *(t for t in own if selects(t, nominee))):
                 apart.setdefault(term.topology_key, []).append(node.slot)
-            # A claimant that was to be the first of its kind would have to follow the pod.
+            # A nominee that was to be the first of its kind would have to follow the pod.
             for term in theirs:
                 if term.kind is Kind.REQUIRES and not self._counts.column(self._terms.selection(term)).any():
                     domains = self._labels.column(term.topology_key)
@@ -94,20 +94,20 @@ class PodAffinity(Rule):
 
     def topics(self, pod: PodInfo) -> Iterable[Topic]:
         keys = {term.topology_key for term in terms_of(pod) if term.kind is not Kind.PREFERS}
-        return ((Change.NODE, key) for key in (EXISTS, *keys, *self._terms.keys_aimed_at(pod)))
+        return ((EventKind.NODE, key) for key in (EXISTS, *keys, *self._terms.keys_aimed_at(pod)))
 
-    def is_helped(self, pod: PodInfo, event: Event) -> bool:
+    def should_requeue(self, pod: PodInfo, event: Event) -> bool:
         other, selects = event.pod, self._terms.selects
         if other is None or other.relabelled or len(terms_of(pod)) + len(terms_of(other)) > MAX_ASKED_TERMS:
             return True
-        if event.change is Change.POD_ARRIVED:
+        if event.kind is EventKind.POD_ARRIVED:
             return any(term.kind is Kind.REQUIRES and selects(term, other) for term in terms_of(pod))
         # The last pod that a required term selects counts too: without it, this pod may be the first of its kind.
         return any(term.kind is not Kind.PREFERS and selects(term, other) for term in terms_of(pod)) or any(
             term.kind is Kind.FORBIDS and selects(term, pod) for term in terms_of(other)
         )
 
-    def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
+    def _checks(self, pod: PodInfo) -> Iterator[Check]:
         if terms := terms_of(pod):
             if required := [term for term in terms if term.kind is Kind.REQUIRES]:
                 yield "the pod's affinity to other pods is not met", self._near(pod, required)

@@ -7,12 +7,12 @@ import numpy as np
 from numafit.kube.objects import Port
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask
-from numafit_scheduler.cache.events import Change, Event
+from numafit_scheduler.cache.events import Event, EventKind
 from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.indexes.counts import Counts
 from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.framework.checks import Verdict, all_of, objections
-from numafit_scheduler.framework.rule import Args, Objection, Rule
+from numafit_scheduler.framework.checks import Check, all_of, rejections_of
+from numafit_scheduler.framework.rule import Args, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
 
 _EVERY_ADDRESS = "0.0.0.0"
@@ -39,28 +39,28 @@ class _UsedPorts(Index):
 
 class Ports(Rule):
     name = "NodePorts"
-    wakes = frozenset({Change.POD_LEFT})
+    event_kinds = frozenset({EventKind.POD_LEFT})
 
     def __init__(self, cluster: ClusterState, args: Args) -> None:
         super().__init__(cluster, args)
         self._users = cluster.index(_UsedPorts).users
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._verdicts(pod)) if pod.host_ports else None
+        return all_of(self._checks(pod)) if pod.host_ports else None
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        return objections(self._verdicts(pod), nodes)
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
+        return rejections_of(self._checks(pod), nodes)
 
     def after_evictions(self, pod: PodInfo) -> None:
         """A port comes free with its user."""
 
-    def is_helped(self, pod: PodInfo, event: Event) -> bool:
+    def should_requeue(self, pod: PodInfo, event: Event) -> bool:
         freed = {port.host_port for port in event.pod.host_ports} if event.pod else ()
         return bool(freed) and any(port.host_port in freed for port in pod.host_ports)
 
-    def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
+    def _checks(self, pod: PodInfo) -> Iterator[Check]:
         for port in self.cluster.time_limit.checking(pod.host_ports):
-            rivals = (_SOME_ADDRESS,) if port.host_ip in ("", _EVERY_ADDRESS) else (port.host_ip, _EVERY_ADDRESS)
-            for address in rivals:
+            competing = (_SOME_ADDRESS,) if port.host_ip in ("", _EVERY_ADDRESS) else (port.host_ip, _EVERY_ADDRESS)
+            for address in competing:
                 if (users := self._users.column((port.host_port, port.protocol, address))) is not None:
                     yield f"the host port {port.host_port}/{port.protocol} is taken", np.equal(users, 0)

@@ -10,13 +10,13 @@ import numpy as np
 from numafit.kube.objects import Requirement, SpreadConstraint
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers
-from numafit_scheduler.cache.events import Change, Event, Topic
+from numafit_scheduler.cache.events import Event, EventKind, Topic
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
-from numafit_scheduler.cache.indexes.reservations import Claim
+from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.indexes.selection import NO_PODS, Selection, requirements_of
 from numafit_scheduler.cache.node import EXISTS, TAINTS
-from numafit_scheduler.framework.checks import Verdict, all_of, objections
-from numafit_scheduler.framework.rule import Args, Objection, Rule
+from numafit_scheduler.framework.checks import Check, all_of, rejections_of
+from numafit_scheduler.framework.rule import Args, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.node_affinity import selected_keys, selected_nodes
 from numafit_scheduler.rules.pods.counts import PodCounts
@@ -56,7 +56,7 @@ class Spread(Rule):
     name = "PodTopologySpread"
     weight = 2
     args_type = SpreadArgs
-    wakes = frozenset({Change.POD_ARRIVED, Change.POD_LEFT})
+    event_kinds = frozenset({EventKind.POD_ARRIVED, EventKind.POD_LEFT})
     is_local = False
 
     def __init__(self, cluster: ClusterState, args: SpreadArgs) -> None:
@@ -67,10 +67,10 @@ class Spread(Rule):
 
     def filter(self, pod: PodInfo) -> Mask | None:
         spreads = self._spreads(pod, _HARD)
-        return all_of(self._verdicts(pod, spreads)) if spreads else None
+        return all_of(self._checks(pod, spreads)) if spreads else None
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        return objections(self._verdicts(pod, self._spreads(pod, _HARD)), nodes)
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
+        return rejections_of(self._checks(pod, self._spreads(pod, _HARD)), nodes)
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         if not (spreads := self._spreads(pod, _SOFT)):
@@ -100,27 +100,27 @@ class Spread(Rule):
     def reaches_far(self, pod: PodInfo) -> bool:
         return bool(self._spreads(pod, _HARD))
 
-    def harms(self, pod: PodInfo, claim: Claim) -> Mask | None:
-        """The claimants' domains that will be as full as they may be, once the claim has been met."""
-        seated: dict[_Spread, list[PodInfo]] = {}
-        for claimant in self.cluster.time_limit.checking(claim.seats):
-            for spread in self._spreads(claimant, _HARD):
-                seated.setdefault(spread, []).append(claimant)
+    def harms(self, pod: PodInfo, reservation: Reservation) -> Mask | None:
+        """The nominees' domains that will be as full as they may be, once the reservation has been met."""
+        nominated: dict[_Spread, list[PodInfo]] = {}
+        for nominee in self.cluster.time_limit.checking(reservation.nominations):
+            for spread in self._spreads(nominee, _HARD):
+                nominated.setdefault(spread, []).append(nominee)
         harmful = np.zeros(self.cluster.size, np.bool_)
-        for (constraint, selection), claimants in self.cluster.time_limit.checking(seated.items()):
+        for (constraint, selection), nominees in self.cluster.time_limit.checking(nominated.items()):
             if not (selection.describes(pod) and (selection.requirements or selection.owner)):
                 continue
-            key, first = constraint.topology_key, claimants[0]
+            key, first = constraint.topology_key, nominees[0]
             eligible = self._eligible(first, constraint, self._labelled(self._spreads(first, _HARD)))
-            counts, seats = self._matching(selection).copy(), np.zeros(self.cluster.size)
-            for node, victims in claim.leaving.items():
+            counts, nominations = self._matching(selection).copy(), np.zeros(self.cluster.size)
+            for node, victims in reservation.leaving.items():
                 counts[node.slot] -= sum(victim in node.pods and selection.has(victim) for victim in victims)
-            for claimant, node in claim.seats.items():
-                counts[node.slot] += claimant.pending and selection.describes(claimant)
-            seats[[claim.seats[claimant].slot for claimant in claimants]] = 1
+            for nominee, node in reservation.nominations.items():
+                counts[node.slot] += nominee.pending and selection.describes(nominee)
+            nominations[[reservation.nominations[nominee].slot for nominee in nominees]] = 1
             counts = self._labels.domain_sums(key, counts * eligible)
             is_full = counts >= self._most(constraint, counts, eligible)
-            harmful |= eligible & is_full & (self._labels.domain_sums(key, seats) > 0)
+            harmful |= eligible & is_full & (self._labels.domain_sums(key, nominations) > 0)
         return harmful
 
     def topics(self, pod: PodInfo) -> Iterable[Topic]:
@@ -128,9 +128,9 @@ class Spread(Rule):
         constraints = [constraint for constraint, _ in self._spreads(pod, _HARD)]
         keys = {EXISTS, *(constraint.topology_key for constraint in constraints), *selected_keys(pod.spec)}
         keys.update(TAINTS for constraint in constraints if constraint.node_taints_policy == "Honor")
-        return ((Change.NODE, key) for key in keys)
+        return ((EventKind.NODE, key) for key in keys)
 
-    def is_helped(self, pod: PodInfo, event: Event) -> bool:
+    def should_requeue(self, pod: PodInfo, event: Event) -> bool:
         """An arrival helps too, by raising the emptiest domain."""
         other = event.pod
         if other is None or other.relabelled or len(pod.spec.topology_spread_constraints) > MAX_ASKED:
@@ -145,7 +145,7 @@ class Spread(Rule):
         replicas = Selection((), None, pod.owner, with_terminating=False)
         return [(constraint, replicas) for constraint in self._defaults if constraint.when_unsatisfiable == action]
 
-    def _verdicts(self, pod: PodInfo, spreads: Sequence[_Spread]) -> Iterator[Verdict]:
+    def _checks(self, pod: PodInfo, spreads: Sequence[_Spread]) -> Iterator[Check]:
         labelled = self._labelled(spreads)
         for constraint, selection in self.cluster.time_limit.checking(spreads):
             key, eligible = constraint.topology_key, self._eligible(pod, constraint, labelled)

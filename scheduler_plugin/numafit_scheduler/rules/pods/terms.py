@@ -11,7 +11,7 @@ from numafit.cache import sized_cache
 from numafit.kube.objects import NAMESPACES_PATH, Affinity, Namespace, PodAffinity, PodAffinityTerm, Requirement
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Numbers
-from numafit_scheduler.cache.events import Change, Event
+from numafit_scheduler.cache.events import Event, EventKind
 from numafit_scheduler.cache.index import Feed, Index
 from numafit_scheduler.cache.indexes.counts import Counts
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
@@ -129,7 +129,7 @@ class AffinityTerms(Index):
         if self._namespaces.get(namespace.metadata.name) != namespace.metadata.labels:
             self._namespaces[namespace.metadata.name] = namespace.metadata.labels
             self._resolved.cache_clear()
-            self.cluster.announce(Event(Change.NAMESPACE))
+            self.cluster.announce(Event(EventKind.NAMESPACE))
 
     def _drop_namespace(self, name: str) -> None:
         self._namespaces.pop(name, None)

@@ -9,13 +9,13 @@ import numpy as np
 from numafit.kube.storage import ATTACHMENTS_PATH, CSI_NODES_PATH, AttachmentSpec, CSINode, VolumeAttachment
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Table
-from numafit_scheduler.cache.events import Change, Event
+from numafit_scheduler.cache.events import Event, EventKind
 from numafit_scheduler.cache.index import Feed, Index
 from numafit_scheduler.cache.indexes.counts import Counts
 from numafit_scheduler.cache.node import EXISTS, NodeInfo
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes.records import DRIVER_OF_PLUGIN, Handle, claim_keys, migrated_handle
-from numafit_scheduler.rules.volumes.storage_cache import Stock
+from numafit_scheduler.rules.volumes.storage_cache import StorageCache
 
 
 class Attachments(Index):
@@ -23,7 +23,7 @@ class Attachments(Index):
 
     def __init__(self, cluster: ClusterState) -> None:
         super().__init__(cluster)
-        self._stock = cluster.index(Stock)
+        self._storage = cluster.index(StorageCache)
         self._limits: dict[str, dict[str, int]] = {}  # by node, then by driver
         self._attachments: dict[str, AttachmentSpec] = {}
         self._on_node: dict[str, set[str]] = {}
@@ -32,8 +32,8 @@ class Attachments(Index):
         self._room: Table[str] = cluster.table(inf, np.float64)
         self._in_use: Counts[Handle] = Counts(cluster)
         self._counted: dict[str, tuple[int, tuple[Handle, ...]]] = {}  # by node: its slot, and what its pods use
-        self._stock.on_claim.append(self._claim_changed)
-        self._stock.on_volume.append(self._volume_changed)
+        self._storage.on_claim.append(self._claim_changed)
+        self._storage.on_volume.append(self._volume_changed)
 
     def feeds(self) -> Iterable[Feed]:
         yield Feed(CSI_NODES_PATH, CSINode, self._put_limits, self._set_limits)
@@ -67,11 +67,11 @@ class Attachments(Index):
         return passes
 
     def _handle_of(self, key: str) -> Handle | None:
-        if (claim := self._stock.claims.get(key)) is None:
+        if (claim := self._storage.claims.get(key)) is None:
             return None
-        if volume := self._stock.volumes.get(claim.volume):
+        if volume := self._storage.volumes.get(claim.volume):
             return volume.handle
-        kind = self._stock.classes.get(claim.traits.storage_class)
+        kind = self._storage.classes.get(claim.traits.storage_class)
         return (DRIVER_OF_PLUGIN.get(kind.provisioner, kind.provisioner), f"claim {key}") if kind else None
 
     def _recount(self, name: str) -> None:
@@ -93,7 +93,7 @@ class Attachments(Index):
     def _still_attached(self, node: str) -> set[Handle]:
         """A volume stays attached for a while after its pod has gone."""
         specs = (self._attachments[name] for name in self._on_node.get(node, ()))
-        volumes = ((spec.attacher, self._stock.volumes.get(spec.source.persistent_volume_name)) for spec in specs)
+        volumes = ((spec.attacher, self._storage.volumes.get(spec.source.persistent_volume_name)) for spec in specs)
         return {(driver, volume.handle[1]) for driver, volume in volumes if volume and volume.handle}
 
     def _mark(self, node: str) -> None:
@@ -101,7 +101,7 @@ class Attachments(Index):
             self._stale.add(node)
 
     def _claim_changed(self, key: str) -> None:
-        for slot in self._stock.users.by_slot.get(key, ()):
+        for slot in self._storage.users.by_slot.get(key, ()):
             self._mark(self.cluster.slots[slot].name)
 
     def _volume_changed(self, volume: str) -> None:
@@ -116,7 +116,7 @@ class Attachments(Index):
     def _set_limits(self, node: str, limits: dict[str, int] | None = None) -> None:
         if (limits or None) != self._limits.pop(node, None):
             self._stale.add(node)
-            self.cluster.announce(Event(Change.ATTACH_ROOM))
+            self.cluster.announce(Event(EventKind.ATTACH_ROOM))
         if limits:
             self._limits[node] = limits
 
@@ -135,4 +135,4 @@ class Attachments(Index):
                 if not index[key]:
                     del index[key]
             self._mark(spec.node_name)
-            self.cluster.announce(Event(Change.ATTACH_ROOM))
+            self.cluster.announce(Event(EventKind.ATTACH_ROOM))

@@ -7,20 +7,20 @@ from numafit.kube.storage import CLAIMS_PATH, VOLUMES_PATH
 from numafit_scheduler.effects.writer import Writer
 from numafit_scheduler.rules.volumes.choices import Choice
 from numafit_scheduler.rules.volumes.records import SELECTED_NODE, ClaimInfo
-from numafit_scheduler.rules.volumes.storage_cache import Stock
+from numafit_scheduler.rules.volumes.storage_cache import StorageCache
 
 _BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"  # lets the controller undo a binding that lost a race
 
 
-async def advance(choice: Choice, stock: Stock, writer: Writer) -> bool:
+async def advance(choice: Choice, storage: StorageCache, writer: Writer) -> bool:
     """Returns whether the claim is bound. Raises ApiError if the choice has come to nothing."""
-    claim = stock.claims.get(choice.key)
+    claim = storage.claims.get(choice.key)
     if claim is None or claim.uid != choice.uid or claim.problem:
         raise failure(choice, claim.problem if claim and claim.problem else "has been deleted")
     if claim.bound:
-        return claim.volume in stock.volumes
+        return claim.volume in storage.volumes
     if not claim.volume:
-        await (_reserve_volume if choice.volume else _select_node)(choice, claim, stock, writer)
+        await (_reserve_volume if choice.volume else _select_node)(choice, claim, storage, writer)
     return False
 
 
@@ -28,8 +28,8 @@ def failure(choice: Choice, what: str) -> ApiError:
     return ApiError(HTTPStatus.CONFLICT, f'the claim "{choice.key.partition("/")[2]}" {what}')
 
 
-async def _reserve_volume(choice: Choice, claim: ClaimInfo, stock: Stock, writer: Writer) -> None:
-    volume = stock.volumes.get(choice.volume)
+async def _reserve_volume(choice: Choice, claim: ClaimInfo, storage: StorageCache, writer: Writer) -> None:
+    volume = storage.volumes.get(choice.volume)
     if volume is None or (volume.claim and not volume.is_for(claim)):
         raise failure(choice, f'has lost the volume "{choice.volume}"')
     if (volume.claim and volume.claim.uid) or choice.written_over == volume.version:
@@ -43,7 +43,7 @@ async def _reserve_volume(choice: Choice, claim: ClaimInfo, stock: Stock, writer
     await _write(choice, writer, object_path(VOLUMES_PATH, volume.name), volume.version, annotations, spec)
 
 
-async def _select_node(choice: Choice, claim: ClaimInfo, stock: Stock, writer: Writer) -> None:
+async def _select_node(choice: Choice, claim: ClaimInfo, storage: StorageCache, writer: Writer) -> None:
     if claim.selected_node == choice.node:
         choice.written_over = choice.written_over or ""  # by an earlier attempt, perhaps
     elif choice.written_over is None and not claim.selected_node:

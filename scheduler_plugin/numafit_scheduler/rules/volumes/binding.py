@@ -8,18 +8,18 @@ from typing import Any
 from numafit.backoff import Backoff
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, mask_of
-from numafit_scheduler.cache.events import Change, Event, Topic
+from numafit_scheduler.cache.events import Event, EventKind, Topic
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
-from numafit_scheduler.cache.indexes.reservations import Claim
+from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.effects.writer import Writer
-from numafit_scheduler.framework.checks import Verdict, all_of, objections
-from numafit_scheduler.framework.rule import Args, Objection, Rule
+from numafit_scheduler.framework.checks import Check, all_of, rejections_of
+from numafit_scheduler.framework.rule import Args, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes.binder import advance, failure
 from numafit_scheduler.rules.volumes.choices import Choices
 from numafit_scheduler.rules.volumes.records import EVERYWHERE, ClaimInfo, Traits, claim_keys
-from numafit_scheduler.rules.volumes.storage_cache import Stock
+from numafit_scheduler.rules.volumes.storage_cache import StorageCache
 from numafit_scheduler.rules.volumes.volume_index import nodes_at
 
 PATIENCE_SECONDS = 30  # how long a pod that waits for a volume may keep others from its node's zones
@@ -33,7 +33,7 @@ class VolumeBindingArgs(Args, frozen=True):
         if self.bind_timeout_seconds < 0:
             raise ValueError("bindTimeoutSeconds cannot be negative")
 
-    def notices(self) -> Iterable[str]:
+    def warnings(self) -> Iterable[str]:
         if self.shape:
             yield "shape has no effect: nodes are not scored by their storage"
 
@@ -41,42 +41,44 @@ class VolumeBindingArgs(Args, frozen=True):
 class VolumeBinding(Rule):
     name = "VolumeBinding"
     args_type = VolumeBindingArgs
-    wakes = frozenset({Change.STORAGE, Change.POD_LEFT})
+    event_kinds = frozenset({EventKind.STORAGE, EventKind.POD_LEFT})
     is_local = False
 
     def __init__(self, cluster: ClusterState, args: VolumeBindingArgs) -> None:
         super().__init__(cluster, args)
-        self._stock, self._choices = cluster.index(Stock), cluster.index(Choices)
+        self._storage, self._choices = cluster.index(StorageCache), cluster.index(Choices)
         self._labels, self._timeout = cluster.index(NodeLabels), args.bind_timeout_seconds
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._verdicts(pod)) if pod.spec.volumes else None
+        return all_of(self._checks(pod)) if pod.spec.volumes else None
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        return objections(self._verdicts(pod), nodes)
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
+        return rejections_of(self._checks(pod), nodes)
 
-    def confirm(self, pod: PodInfo, node: NodeInfo) -> Objection | None:
+    def confirm(self, pod: PodInfo, node: NodeInfo) -> Rejection | None:
         """The filter does not see claims of different kinds compete for one volume."""
         if len(pod.spec.volumes) > 1 and len(self._choices.waiting(pod)) > 1 and not self._choices.choose(pod, node):
-            return Objection("the free volumes are too few for all of the pod's claims")
+            return Rejection("the free volumes are too few for all of the pod's claims")
         return None
 
     def ties_nodes(self, pod: PodInfo) -> bool:
         """Only through a free volume that another pod may take, or a claim that another pod has placed."""
-        choices, free = self._choices, self._stock.free
+        choices, free = self._choices, self._storage.free
         return any(choices.is_chosen(claim) or free.has_any(claim.traits, claim.size) for claim in choices.waiting(pod))
 
     def reaches_far(self, pod: PodInfo) -> bool:
         return bool(pod.spec.volumes)
 
-    def harms(self, pod: PodInfo, claim: Claim) -> Mask | None:
+    def harms(self, pod: PodInfo, reservation: Reservation) -> Mask | None:
         """Where the pod would tie a shared claim to another node, or take a free volume of which too few are left."""
         if not (ours := self._choices.waiting(pod)):
             return None
-        size, free = self.cluster.size, self._stock.free
+        size, free = self.cluster.size, self._storage.free
         harmful = mask_of(size, ())
         wanted = [
-            (theirs, node) for claimant, node in claim.seats.items() for theirs in self._choices.waiting(claimant)
+            (theirs, node)
+            for nominee, node in reservation.nominations.items()
+            for theirs in self._choices.waiting(nominee)
         ]
         for theirs, node in self.cluster.time_limit.checking(wanted):
             if theirs in ours:
@@ -94,16 +96,16 @@ class VolumeBinding(Rule):
         return tuple(self._shape_of(key, pod, ephemeral) for key, ephemeral in claim_keys(pod).items())
 
     def _shape_of(self, key: str, pod: PodInfo, ephemeral: bool) -> Hashable:
-        claim = self._stock.claims.get(key)
+        claim = self._storage.claims.get(key)
         if claim is None or self._problem(claim, pod, ephemeral):
             return None
-        volume = self._stock.volumes.get(claim.volume) or self._stock.reserved_for(claim)
+        volume = self._storage.volumes.get(claim.volume) or self._storage.reserved_for(claim)
         return claim.traits, claim.size, claim.bound, claim.selected_node, volume and volume.site
 
     def topics(self, pod: PodInfo) -> Iterable[Topic]:
-        return ((Change.NODE, key) for key in self._stock.label_keys)
+        return ((EventKind.NODE, key) for key in self._storage.label_keys)
 
-    def is_helped(self, pod: PodInfo, event: Event) -> bool:
+    def should_requeue(self, pod: PodInfo, event: Event) -> bool:
         # A pod that is withdrawn gives back the volumes that were chosen for it.
         if event.pod and (event.pod.spec.node_name or not event.pod.spec.volumes):
             return False
@@ -115,9 +117,9 @@ class VolumeBinding(Rule):
         started, backoff = self.cluster.clock(), Backoff(0.02, 0.5)
         while pod.assumed and pod.node == node.name:
             choices = self._choices.by_pod.get(pod, [])
-            if not (unbound := [choice for choice in choices if not await advance(choice, self._stock, writer)]):
+            if not (unbound := [choice for choice in choices if not await advance(choice, self._storage, writer)]):
                 for choice in choices:
-                    claim = self._stock.claims.get(choice.key)
+                    claim = self._storage.claims.get(choice.key)
                     if claim and not all(passes[node.slot] for _, passes in self._of_bound(claim)):
                         raise failure(choice, "was bound to a volume that cannot be reached from there")
                 return
@@ -132,18 +134,18 @@ class VolumeBinding(Rule):
         others = (other for other in behind if not (pod.group and other.group == pod.group))
         return _is_zoned(pod) and any(not self._choices.waiting(other) for other in others)
 
-    def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
+    def _checks(self, pod: PodInfo) -> Iterator[Check]:
         checking = self.cluster.time_limit.checking
         for key, ephemeral in checking(claim_keys(pod).items()):
-            claim = self._stock.claims.get(key)
+            claim = self._storage.claims.get(key)
             if problem := self._problem(claim, pod, ephemeral):
                 yield f'the claim "{key.partition("/")[2]}" {problem}', mask_of(self.cluster.size, ())
                 return
             if claim and claim.bound:
                 yield from self._of_bound(claim)
-        rivals: Counter[Traits] = Counter()
+        competing: Counter[Traits] = Counter()
         for claim in checking(reversed(self._choices.waiting(pod))):
-            yield from self._of_waiting(claim, pod, rivals)
+            yield from self._of_waiting(claim, pod, competing)
 
     def _problem(self, claim: ClaimInfo | None, pod: PodInfo, ephemeral: bool) -> str:
         if claim is None:
@@ -153,18 +155,18 @@ class VolumeBinding(Rule):
         if ephemeral and claim.controller != pod.uid:
             return "was not made for this pod"
         if claim.bound:
-            return "" if claim.volume in self._stock.volumes else f'is bound to the missing volume "{claim.volume}"'
+            return "" if claim.volume in self._storage.volumes else f'is bound to the missing volume "{claim.volume}"'
         name = claim.traits.storage_class
-        if name and name not in self._stock.classes and not claim.volume:
+        if name and name not in self._storage.classes and not claim.volume:
             return f'is not bound, and its storage class "{name}" does not exist'
-        return "" if self._stock.waits(claim) else "is not bound yet"
+        return "" if self._storage.waits(claim) else "is not bound yet"
 
-    def _of_bound(self, claim: ClaimInfo) -> Iterator[Verdict]:
-        if (volume := self._stock.volumes.get(claim.volume)) and volume.site != EVERYWHERE:
+    def _of_bound(self, claim: ClaimInfo) -> Iterator[Check]:
+        if (volume := self._storage.volumes.get(claim.volume)) and volume.site != EVERYWHERE:
             yield f'the volume of the claim "{claim.name}" cannot be reached', nodes_at(self._labels, volume.site)
 
-    def _of_waiting(self, claim: ClaimInfo, pod: PodInfo, rivals: Counter[Traits]) -> Iterator[Verdict]:
-        """`rivals` counts the pod's larger claims, each of which needs a volume that would do for this one too."""
+    def _of_waiting(self, claim: ClaimInfo, pod: PodInfo, competing: Counter[Traits]) -> Iterator[Check]:
+        """`competing` counts the pod's larger claims, each of which needs a volume that would do for this one too."""
         choices, existing = self._choices, mask_of(self.cluster.size, ())
         if (selected := choices.selected_node(claim, pod)) is not None:
             if selected:
@@ -176,8 +178,8 @@ class VolumeBinding(Rule):
             if choices.is_chosen(claim):
                 yield f'the volume of the claim "{claim.name}" cannot be reached', existing
         else:
-            rivals[claim.traits] += 1
-            existing = self._stock.free.count(claim.traits, claim.size) >= rivals[claim.traits]
+            competing[claim.traits] += 1
+            existing = self._storage.free.count(claim.traits, claim.size) >= competing[claim.traits]
         for cause, passes in choices.provisioning(claim):
             yield cause, passes | existing
 

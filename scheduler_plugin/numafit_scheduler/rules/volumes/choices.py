@@ -5,13 +5,13 @@ from weakref import WeakKeyDictionary
 
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, mask_of
-from numafit_scheduler.cache.events import Change, Event
+from numafit_scheduler.cache.events import Event, EventKind
 from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes.records import ClaimInfo, VolumeInfo, claim_keys
-from numafit_scheduler.rules.volumes.storage_cache import Stock
+from numafit_scheduler.rules.volumes.storage_cache import StorageCache
 from numafit_scheduler.rules.volumes.volume_index import nodes_at
 
 _MANY_NODES = frozenset({"ReadWriteMany", "ReadOnlyMany"})
@@ -29,11 +29,11 @@ class Choice:
 class Choices(Index):
     def __init__(self, cluster: ClusterState) -> None:
         super().__init__(cluster)
-        self._stock, self._labels = cluster.index(Stock), cluster.index(NodeLabels)
+        self._storage, self._labels = cluster.index(StorageCache), cluster.index(NodeLabels)
         self._by_claim: dict[str, Choice] = {}
         # These outlast a pod's removal: a trial that takes an assumed pod away must put back the same choices.
         self.by_pod: WeakKeyDictionary[PodInfo, list[Choice]] = WeakKeyDictionary()
-        self._stock.on_claim.append(self._claim_changed)
+        self._storage.on_claim.append(self._claim_changed)
 
     def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:
         if not pod.spec.volumes:
@@ -49,7 +49,7 @@ class Choices(Index):
             if self._is_open(choice):
                 self._by_claim[choice.key] = choice
                 if choice.volume:
-                    self._stock.take(choice.volume)
+                    self._storage.take(choice.volume)
 
     def pod_removed(self, pod: PodInfo, node: NodeInfo) -> None:
         for choice in self.by_pod.get(pod, ()) if pod.spec.volumes else ():
@@ -59,8 +59,8 @@ class Choices(Index):
 
     def waiting(self, pod: PodInfo) -> list[ClaimInfo]:
         """Its claims that need a volume, in the order in which they get one: the smallest first."""
-        claims = (self._stock.claims.get(key) for key in claim_keys(pod))
-        return sorted((claim for claim in claims if claim and self._stock.waits(claim)), key=lambda claim: claim.size)
+        claims = (self._storage.claims.get(key) for key in claim_keys(pod))
+        return sorted((claim for claim in claims if claim and self._storage.waits(claim)), key=lambda claim: claim.size)
 
     def selected_node(self, claim: ClaimInfo, pod: PodInfo) -> str | None:
         """Where its volume is being provisioned, if it is. Empty if the pod need not go there too."""
@@ -74,22 +74,22 @@ class Choices(Index):
 
     def reserved_for(self, claim: ClaimInfo) -> VolumeInfo | None:
         choice = self._by_claim.get(claim.key)
-        return self._stock.volumes.get(choice.volume) if choice else self._stock.reserved_for(claim)
+        return self._storage.volumes.get(choice.volume) if choice else self._storage.reserved_for(claim)
 
     def is_chosen(self, claim: ClaimInfo) -> bool:
         return claim.key in self._by_claim
 
     def provisioning(self, claim: ClaimInfo) -> Iterator[tuple[str, Mask]]:
         """The tests of whether a volume can be made for a node, each with the cause of its failure."""
-        stock, name = self._stock, claim.traits.storage_class
-        kind = stock.classes[name]
+        storage, name = self._storage, claim.traits.storage_class
+        kind = storage.classes[name]
         if not kind.provisions:
             yield f'no free volume suits the claim "{claim.name}"', mask_of(self.cluster.size, ())
             return
         yield f'the storage class "{name}" does not allow the node\'s topology', nodes_at(self._labels, kind.site)
-        if kind.provisioner in stock.reporting_drivers:
+        if kind.provisioner in storage.reporting_drivers:
             cause = f'too little storage is free for the claim "{claim.name}"'
-            yield cause, stock.capacity.count(claim.traits, claim.size) > 0
+            yield cause, storage.capacity.count(claim.traits, claim.size) > 0
 
     def choose(self, pod: PodInfo, node: NodeInfo) -> list[Choice] | None:
         """None if a claim is left without a volume. Nothing is taken yet."""
@@ -105,21 +105,21 @@ class Choices(Index):
         return choices
 
     def _existing(self, claim: ClaimInfo, node: NodeInfo, excluded: list[str]) -> VolumeInfo | None:
-        if volume := self._stock.reserved_for(claim):
+        if volume := self._storage.reserved_for(claim):
             return volume if nodes_at(self._labels, volume.site)[node.slot] else None
-        return self._stock.free.smallest(claim.traits, claim.size, node.slot, excluded)
+        return self._storage.free.smallest(claim.traits, claim.size, node.slot, excluded)
 
     def _is_open(self, choice: Choice) -> bool:
-        claim = self._stock.claims.get(choice.key)
+        claim = self._storage.claims.get(choice.key)
         return claim is not None and claim.uid == choice.uid and not claim.bound
 
     def _claim_changed(self, key: str) -> None:
         if (choice := self._by_claim.get(key)) and not self._is_open(choice):
             self._end(choice)
-            if (volume := self._stock.volumes.get(choice.volume)) and not volume.claim:
-                self.cluster.announce(Event(Change.STORAGE))
+            if (volume := self._storage.volumes.get(choice.volume)) and not volume.claim:
+                self.cluster.announce(Event(EventKind.STORAGE))
 
     def _end(self, choice: Choice) -> None:
         if self._by_claim.get(choice.key) is choice:
             del self._by_claim[choice.key]
-            self._stock.give_back(choice.volume)
+            self._storage.give_back(choice.volume)

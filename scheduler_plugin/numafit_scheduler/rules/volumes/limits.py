@@ -4,26 +4,26 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask
-from numafit_scheduler.cache.events import Change, Event
-from numafit_scheduler.framework.checks import Verdict, all_of, objections
-from numafit_scheduler.framework.rule import Args, Objection, Rule
+from numafit_scheduler.cache.events import Event, EventKind
+from numafit_scheduler.framework.checks import Check, all_of, rejections_of
+from numafit_scheduler.framework.rule import Args, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes.attachments import Attachments
 
 
 class VolumeLimits(Rule):
     name = "NodeVolumeLimits"
-    wakes = frozenset({Change.POD_LEFT, Change.POD_ARRIVED, Change.ATTACH_ROOM})
+    event_kinds = frozenset({EventKind.POD_LEFT, EventKind.POD_ARRIVED, EventKind.ATTACH_ROOM})
 
     def __init__(self, cluster: ClusterState, args: Args) -> None:
         super().__init__(cluster, args)
         self._attachments = cluster.index(Attachments)
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._verdicts(pod)) if pod.spec.volumes else None
+        return all_of(self._checks(pod)) if pod.spec.volumes else None
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        return objections(self._verdicts(pod), nodes)
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
+        return rejections_of(self._checks(pod), nodes)
 
     def after_evictions(self, pod: PodInfo) -> None:
         """A volume stops counting with its last user."""
@@ -31,16 +31,16 @@ class VolumeLimits(Rule):
     def shape(self, pod: PodInfo) -> Hashable:
         return tuple(sorted(driver for driver, _ in self._attachments.handles(pod)))
 
-    def is_helped(self, pod: PodInfo, event: Event) -> bool:
+    def should_requeue(self, pod: PodInfo, event: Event) -> bool:
         if event.pod is None:
             return True
         if not event.pod.spec.volumes:
             return False
         # An arrival helps if it brings a volume that this pod would share.
         handles = self._attachments.handles
-        return event.change is Change.POD_LEFT or not handles(pod).isdisjoint(handles(event.pod))
+        return event.kind is EventKind.POD_LEFT or not handles(pod).isdisjoint(handles(event.pod))
 
-    def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
+    def _checks(self, pod: PodInfo) -> Iterator[Check]:
         handles = self._attachments.handles(pod)
         for driver in self.cluster.time_limit.checking(sorted({driver for driver, _ in handles})):
             passes = self._attachments.can_attach(driver, (handle for handle in handles if handle[0] == driver))

@@ -4,16 +4,16 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, mask_of
-from numafit_scheduler.cache.events import Change, Event, Topic
+from numafit_scheduler.cache.events import Event, EventKind, Topic
 from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.indexes.counts import Counts
-from numafit_scheduler.cache.indexes.reservations import Claim
+from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.node import EXISTS, NodeInfo
-from numafit_scheduler.framework.checks import Verdict, all_of, objections
-from numafit_scheduler.framework.rule import Args, Objection, Rule
+from numafit_scheduler.framework.checks import Check, all_of, rejections_of
+from numafit_scheduler.framework.rule import Args, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes.records import claim_keys
-from numafit_scheduler.rules.volumes.storage_cache import Stock
+from numafit_scheduler.rules.volumes.storage_cache import StorageCache
 
 _Disk = tuple[str, ...]
 
@@ -48,50 +48,50 @@ class _MountedDisks(Index):
 
 class VolumeRestrictions(Rule):
     name = "VolumeRestrictions"
-    wakes = frozenset({Change.POD_LEFT})
+    event_kinds = frozenset({EventKind.POD_LEFT})
     is_local = False
 
     def __init__(self, cluster: ClusterState, args: Args) -> None:
         super().__init__(cluster, args)
-        self._stock, self._users = cluster.index(Stock), cluster.index(_MountedDisks).users
+        self._storage, self._users = cluster.index(StorageCache), cluster.index(_MountedDisks).users
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._verdicts(pod)) if pod.spec.volumes else None
+        return all_of(self._checks(pod)) if pod.spec.volumes else None
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        return objections(self._verdicts(pod), nodes)
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
+        return rejections_of(self._checks(pod), nodes)
 
     def after_evictions(self, pod: PodInfo) -> Mask | None:
         """Victims are sought only where the pod is to run, so that must be where its claim's other user is."""
         slots = {
-            slot for key in self._exclusive(pod) if self._is_in_use(key) for slot in self._stock.users.by_slot[key]
+            slot for key in self._exclusive(pod) if self._is_in_use(key) for slot in self._storage.users.by_slot[key]
         }
         return mask_of(self.cluster.size, slots) if slots else None
 
     def reaches_far(self, pod: PodInfo) -> bool:
         return bool(pod.spec.volumes)
 
-    def harms(self, pod: PodInfo, claim: Claim) -> Mask | None:
+    def harms(self, pod: PodInfo, reservation: Reservation) -> Mask | None:
         ours = set(self._exclusive(pod))
-        is_shared = ours and any(not ours.isdisjoint(claim_keys(claimant)) for claimant in claim.seats)
+        is_shared = ours and any(not ours.isdisjoint(claim_keys(nominee)) for nominee in reservation.nominations)
         return self.cluster.present if is_shared else None
 
     def shape(self, pod: PodInfo) -> Hashable:
         return tuple(_disks(pod)), tuple(map(self._is_in_use, self._exclusive(pod)))
 
     def topics(self, pod: PodInfo) -> Iterable[Topic]:
-        return [(Change.NODE, EXISTS)]
+        return [(EventKind.NODE, EXISTS)]
 
-    def is_helped(self, pod: PodInfo, event: Event) -> bool:
+    def should_requeue(self, pod: PodInfo, event: Event) -> bool:
         other = event.pod
         return other is not None and bool(other.spec.volumes) and not _used_by(pod).isdisjoint(_used_by(other))
 
     def _exclusive(self, pod: PodInfo) -> Iterator[str]:
         """The keys of its ReadWriteOncePod claims."""
-        claims = (self._stock.claims.get(key) for key in claim_keys(pod))
+        claims = (self._storage.claims.get(key) for key in claim_keys(pod))
         return (claim.key for claim in claims if claim and "ReadWriteOncePod" in claim.traits.access_modes)
 
-    def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
+    def _checks(self, pod: PodInfo) -> Iterator[Check]:
         size = self.cluster.size
         for key in filter(self._is_in_use, self._exclusive(pod)):
             yield f'another pod uses the ReadWriteOncePod claim "{key.partition("/")[2]}"', mask_of(size, ())
@@ -102,7 +102,7 @@ class VolumeRestrictions(Rule):
 
     def _is_in_use(self, key: str) -> bool:
         """A pod on a node that has been deleted does not count."""
-        return any(self.cluster.present[slot] for slot in self._stock.users.by_slot.get(key, ()))
+        return any(self.cluster.present[slot] for slot in self._storage.users.by_slot.get(key, ()))
 
 
 def _used_by(pod: PodInfo) -> set[str | _Disk]:

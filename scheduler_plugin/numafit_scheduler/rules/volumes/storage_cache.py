@@ -9,7 +9,7 @@ from numafit.kube import storage as api
 from numafit.kube.objects import Requirement
 from numafit.quantity import parse_whole
 from numafit_scheduler.cache.cluster import ClusterState
-from numafit_scheduler.cache.events import Change, Event
+from numafit_scheduler.cache.events import Event, EventKind
 from numafit_scheduler.cache.index import Feed, Index
 from numafit_scheduler.cache.indexes.counts import Counts
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
@@ -18,7 +18,7 @@ from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes import records
 from numafit_scheduler.rules.volumes.records import EVERYWHERE, ClaimInfo, Site, Traits, VolumeInfo, claim_keys
-from numafit_scheduler.rules.volumes.volume_index import Shelf
+from numafit_scheduler.rules.volumes.volume_index import VolumeIndex
 
 
 class ClassInfo(Struct, frozen=True, gc=False):
@@ -40,7 +40,7 @@ class Capacity(Struct, frozen=True, gc=False):
         return wanted.storage_class == self.storage_class
 
 
-class Stock(Index):
+class StorageCache(Index):
     def __init__(self, cluster: ClusterState) -> None:
         super().__init__(cluster)
         labels = cluster.index(NodeLabels)
@@ -48,8 +48,8 @@ class Stock(Index):
         self.volumes: dict[str, VolumeInfo] = {}
         self.classes: dict[str, ClassInfo] = {}
         self.reporting_drivers: set[str] = set()  # those that publish their capacity
-        self.free: Shelf[VolumeInfo] = Shelf(labels)
-        self.capacity: Shelf[Capacity] = Shelf(labels)
+        self.free: VolumeIndex[VolumeInfo] = VolumeIndex(labels)
+        self.capacity: VolumeIndex[Capacity] = VolumeIndex(labels)
         self.users: Counts[str] = Counts(cluster)  # by claim
         self.label_keys: set[str] = set()  # of the node labels that any volume, class or capacity has named
         self.on_claim: list[Callable[[str], None]] = []  # it has changed, or its volume or its class has
@@ -93,13 +93,13 @@ class Stock(Index):
 
     def take(self, name: str) -> None:
         self._taken.add(name)
-        self._shelve(name)
+        self._reindex(name)
 
     def give_back(self, name: str) -> None:
         self._taken.discard(name)
-        self._shelve(name)
+        self._reindex(name)
 
-    def _shelve(self, name: str) -> bool:
+    def _reindex(self, name: str) -> bool:
         volume = self.volumes.get(name)
         if volume and volume.available and not (volume.claim or volume.terminating or name in self._taken):
             self.free.put(name, volume)
@@ -127,8 +127,8 @@ class Stock(Index):
             self.volumes[volume.name] = volume
             self._note_keys(volume.site)
         _relink(self._volumes_naming, name, _named_claim(before), _named_claim(volume))
-        if self._shelve(name):
-            self.cluster.announce(Event(Change.STORAGE))
+        if self._reindex(name):
+            self.cluster.announce(Event(EventKind.STORAGE))
         for listener in self.on_volume:
             listener(name)
         for key in {*self._claims_naming.get(name, ()), _named_claim(before), _named_claim(volume)} - {""}:
@@ -155,7 +155,7 @@ class Stock(Index):
 
     def _set_driver(self, name: str, reports: bool = False) -> None:
         (self.reporting_drivers.add if reports else self.reporting_drivers.discard)(name)
-        self.cluster.announce(Event(Change.STORAGE))
+        self.cluster.announce(Event(EventKind.STORAGE))
 
     def _put_capacity(self, report: api.CSIStorageCapacity) -> None:
         size = report.capacity if report.maximum_volume_size is None else report.maximum_volume_size
@@ -165,7 +165,7 @@ class Stock(Index):
         site = (requirements_of(report.node_topology),)
         self._note_keys(site)
         self.capacity.put(report.metadata.key, Capacity(report.storage_class_name, parse_whole(size), site))
-        self.cluster.announce(Event(Change.STORAGE))
+        self.cluster.announce(Event(EventKind.STORAGE))
 
     def _note_keys(self, site: Site) -> None:
         self.label_keys.update(requirement.key for requirements in site for requirement in requirements)
@@ -173,7 +173,7 @@ class Stock(Index):
     def _touch(self, key: str) -> None:
         for listener in self.on_claim:
             listener(key)
-        self.cluster.announce(Event(Change.VOLUME_CLAIM, keys=(key,)))
+        self.cluster.announce(Event(EventKind.VOLUME_CLAIM, keys=(key,)))
 
 
 def _named_claim(volume: VolumeInfo | None) -> str:

@@ -32,7 +32,7 @@ def nodes_at(labels: NodeLabels, site: Site) -> Mask:
     return nodes
 
 
-class Shelf(Generic[T]):
+class VolumeIndex(Generic[T]):
     """An offer has a row, and the number of its site. Sites are tied to nodes by a list of (site, slot) pairs."""
 
     def __init__(self, labels: NodeLabels) -> None:

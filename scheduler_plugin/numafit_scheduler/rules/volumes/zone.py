@@ -5,13 +5,13 @@ from collections.abc import Hashable, Iterable, Iterator
 from numafit.kube.objects import Requirement
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask
-from numafit_scheduler.cache.events import Change, Topic
+from numafit_scheduler.cache.events import EventKind, Topic
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
-from numafit_scheduler.framework.checks import Verdict, all_of, objections
-from numafit_scheduler.framework.rule import Args, Objection, Rule
+from numafit_scheduler.framework.checks import Check, all_of, rejections_of
+from numafit_scheduler.framework.rule import Args, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes.records import claim_keys
-from numafit_scheduler.rules.volumes.storage_cache import Stock
+from numafit_scheduler.rules.volumes.storage_cache import StorageCache
 
 # Each label, and the one that stands in for it on a node that lacks it.
 _LABELS = {
@@ -26,21 +26,21 @@ class VolumeZone(Rule):
 
     def __init__(self, cluster: ClusterState, args: Args) -> None:
         super().__init__(cluster, args)
-        self._stock, self._labels = cluster.index(Stock), cluster.index(NodeLabels)
+        self._storage, self._labels = cluster.index(StorageCache), cluster.index(NodeLabels)
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._verdicts(pod)) if pod.spec.volumes else None
+        return all_of(self._checks(pod)) if pod.spec.volumes else None
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Objection, Mask]]:
-        return objections(self._verdicts(pod), nodes)
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
+        return rejections_of(self._checks(pod), nodes)
 
     def shape(self, pod: PodInfo) -> Hashable:
         return tuple((label, values) for _, label, values in self._places(pod))
 
     def topics(self, pod: PodInfo) -> Iterable[Topic]:
-        return ((Change.NODE, label) for label in _LABELS)
+        return ((EventKind.NODE, label) for label in _LABELS)
 
-    def _verdicts(self, pod: PodInfo) -> Iterator[Verdict]:
+    def _checks(self, pod: PodInfo) -> Iterator[Check]:
         for name, label, values in self.cluster.time_limit.checking(self._places(pod)):
             yield (
                 f'the volume of the claim "{name}" is in another {label.partition("/")[2]}',
@@ -50,9 +50,9 @@ class VolumeZone(Rule):
     def _places(self, pod: PodInfo) -> Iterator[tuple[str, str, tuple[str, ...]]]:
         """A claim's name, a label of its volume, and the values that the label lists."""
         for key, ephemeral in claim_keys(pod).items():
-            claim = self._stock.claims.get(key)
+            claim = self._storage.claims.get(key)
             # kube-scheduler does not look at the labels of an ephemeral volume.
-            if ephemeral or claim is None or (volume := self._stock.volumes.get(claim.volume)) is None:
+            if ephemeral or claim is None or (volume := self._storage.volumes.get(claim.volume)) is None:
                 continue
             for label in _LABELS:
                 if all(values := tuple(volume.labels.get(label, "").split("__"))):

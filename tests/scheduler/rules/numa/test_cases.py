@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from numafit.policy import Scope, TopologyPolicy
 from numafit.zones import Holding
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from testbed import container, pod
 from testbed.paper import POLICY
 from tests.scheduler.ledger.exporters import exported, poll
@@ -32,7 +32,7 @@ def test_a_pod_that_fits_a_node_and_none_of_its_zones_stays_pending(rig):
     rig.create(guaranteed("p", cpu=4))
 
     assert rig.schedule() == {}
-    assert rig.why("p") is Why.NO_ROOM
+    assert rig.reason("p") is Reason.UNSCHEDULABLE
     assert 'no single zone has room for container "app" (needs 4 CPUs, 3 + 3 free)' in rig.message("p")
 
 
@@ -88,10 +88,10 @@ def test_what_the_zones_do_not_list_is_checked_against_the_node(rig, memory, sto
 def test_a_new_node_takes_a_pod_only_once_its_report_shows_room(rig):
     rig.create(guaranteed("p", cpu=4))
     rig.add_node("n1", (3, 3), report=False)
-    assert (rig.schedule(), rig.why("p")) == ({}, Why.EVIDENCE)
+    assert (rig.schedule(), rig.reason("p")) == ({}, Reason.WAITING_FOR_TOPOLOGY)
 
     rig.report("n1")
-    assert (rig.schedule(), rig.why("p")) == ({}, Why.NO_ROOM)
+    assert (rig.schedule(), rig.reason("p")) == ({}, Reason.UNSCHEDULABLE)
 
     rig.add_node("n1", (4, 3))
     assert rig.schedule() == {"p": "n1"}
@@ -113,7 +113,7 @@ def test_a_fingerprint_is_current_with_a_succeeded_pod_and_without_it(rig, expor
     rig.start("second", report=False)
     poll(rig, exporter)
     rig.cluster.review()
-    assert rig.cluster.nodes["n1"].outlook.settled
+    assert rig.cluster.nodes["n1"].states.settled
 
 
 @pytest.mark.parametrize("exporter", [None, "rte"])

@@ -40,7 +40,7 @@ def test_neither_the_screen_nor_the_test_for_room_hides_a_node_that_admits_a_pod
     for demand in demands:
         needs = least_room(demand, Profile(filters=frozenset({Topology.name})))
         for node in nodes:
-            if isinstance(admit(node.outlook.expected, demand), Admitted):
+            if isinstance(admit(node.states.expected, demand), Admitted):
                 assert columns.screen(demand)[node.slot]
                 assert all(amount <= columns.largest(node, resource) for (_, resource), amount in needs.items())
 

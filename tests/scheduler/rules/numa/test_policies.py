@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from numafit.policy import TopologyPolicy
 from numafit_scheduler.config import Config, Profile
-from numafit_scheduler.framework.rule import Why
+from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.rules.numa.policy import ENHANCEMENT, MAIN_CONTAINER, QOS_LEVEL
 from numafit_scheduler.rules.numa.policy_index import NumaPolicies
 from numafit_scheduler.rules.numa.topology import Topology, TopologyArgs
@@ -48,7 +48,7 @@ def test_a_malformed_policy_holds_its_pod_and_no_other(annotations, cpu, named):
     rig.create(dedicated("bad", cpu, annotations=annotations), dedicated("good", 2))
 
     assert rig.schedule() == {"good": "n"}
-    assert rig.why("bad") is Why.UNSUPPORTED
+    assert rig.reason("bad") is Reason.UNSUPPORTED
     assert named in rig.message("bad")
 
 
@@ -105,8 +105,8 @@ def test_a_gang_of_exclusive_members_gets_a_zone_each():
 
     rig.schedule()
 
-    seats = sorted((rig.info(name).node, *rig.info(name).placement.zones) for name in rig.pods)
-    assert seats == [("a", 0), ("a", 1), ("b", 0), ("b", 1)]
+    nominations = sorted((rig.info(name).node, *rig.info(name).placement.zones) for name in rig.pods)
+    assert nominations == [("a", 0), ("a", 1), ("b", 0), ("b", 1)]
 
 
 def test_the_policy_is_the_main_containers_and_a_small_one_beside_it_may_lie_elsewhere():

@@ -104,7 +104,7 @@ def test_a_trial_that_takes_a_pod_away_puts_back_the_same_volume(rig):
     first = assume(rig, plain("first", volumes=mounts("a")))
     put(rig, volume("small", "n1"))
     with Trial(rig.cluster) as trial:
-        trial.vacate(rig.cluster.nodes["n1"], [first])
+        trial.remove_pods(rig.cluster.nodes["n1"], [first])
     rig.create(plain("second", volumes=mounts("b")))
 
     assert chosen_volumes(rig, "first") == ["large"]
