@@ -14,6 +14,7 @@ from numafit.errors import SetupError
 from numafit.kube.proxies import SOCKS_SCHEMES, choose_proxy
 
 RENEW_EARLY_SECONDS = 60  # so that no request is under way when an exec plugin's credentials run out
+EXPIRED_SECONDS = 30  # between runs of an exec plugin whose credentials are past their time by our clock
 
 Stamp = tuple[int, int, int] | None
 
@@ -89,9 +90,14 @@ def _load(files: str, context: str | None) -> Credentials:
         settings,
         context=kubeconfig.context_name if kubeconfig else None,
         impersonation=tuple(kubeconfig.impersonation()) if kubeconfig else (),
-        renew_at=max(expiry - RENEW_EARLY_SECONDS, (time.time() + expiry) / 2),
+        renew_at=_renewal_time(expiry),
         stamps=stamps,
     )
+
+
+def _renewal_time(expiry: float) -> float:
+    now = time.time()
+    return max(expiry - RENEW_EARLY_SECONDS, (now + expiry) / 2) if expiry > now else now + EXPIRED_SECONDS
 
 
 def _tls(settings: Any) -> ssl.SSLContext:

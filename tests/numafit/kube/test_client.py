@@ -140,6 +140,22 @@ async def test_an_exec_plugins_certificate_is_renewed_once_when_it_runs_out(serv
 
 
 @served
+async def test_an_exec_plugin_whose_token_is_already_past_its_time_is_not_run_for_each_request(
+    server, plugin, monkeypatch
+):
+    plugin.issue(token="old", hours=-1)
+    async with Api(server.kubeconfig(exec=plugin.exec), "test") as api:
+        plugin.issue(token="new", hours=-1)
+        for _ in range(3):
+            await api.request("GET", "/")
+
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + 60)
+        await api.request("GET", "/")
+
+    assert (server.tokens, plugin.runs) == (["Bearer old"] * 3 + ["Bearer new"], 2)
+
+
+@served
 async def test_an_exec_plugin_may_issue_both_a_token_and_a_certificate(server, plugin):
     pair = server.client_pair("client")
     plugin.issue(pair, token="t")
