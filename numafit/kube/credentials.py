@@ -31,15 +31,26 @@ class Credentials:
     impersonation: tuple[tuple[str, str], ...] = ()  # headers for every request to the API server
     renew_at: float = inf  # in seconds since the epoch
     stamps: dict[str, Stamp] = field(default_factory=dict)  # of the files that were read, by name
+    _document: Any = field(default=None, repr=False)  # the kubeconfig, as it was read
 
     def authorization(self) -> str | None:
         """The header's value. This may read a rotated token or ask an identity provider, so it can block."""
         value: str | None = self._configuration.get_api_key_with_prefix("BearerToken", alias="authorization")
         return value and value.strip()
 
+    def reissued(self) -> "Credentials":
+        """Runs the exec plugin again. The kubeconfig is not read, as it may have gone or changed since."""
+        try:
+            return _load(self._document, self.context)
+        except Exception as error:  # as in load_credentials
+            raise SetupError(f"cannot renew the credentials: {error}") from None
+
+    def is_running_out(self) -> bool:
+        return time.time() >= self.renew_at
+
     def is_outdated(self) -> bool:
         """Whether an exec plugin's credentials are about to run out, or a certificate or token file has changed."""
-        return time.time() >= self.renew_at or any(_stamp(file) != stamp for file, stamp in self.stamps.items())
+        return self.is_running_out() or any(_stamp(file) != stamp for file, stamp in self.stamps.items())
 
 
 def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Credentials:
@@ -52,21 +63,25 @@ def load_credentials(kubeconfig: Path | None, context: str | None = None) -> Cre
             raise SetupError("found no cluster to talk to: pass --kubeconfig or set KUBECONFIG")
     if files and not any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
         raise SetupError(f"the kubeconfig {files} does not exist")
+
+    from numafit.kube.kubeconfig import read_document  # slow to import, and not every command needs it
+
     try:
-        return _load(files, context)
+        return _load(None if in_cluster else read_document(files), context)
     except Exception as error:  # the loader lets through whatever a malformed file causes
         source = "the pod's service account" if in_cluster else f"the kubeconfig {files}"
         raise SetupError(f"cannot use {source}: {error}") from None
 
 
-def _load(files: str, context: str | None) -> Credentials:
-    from kubernetes import client, config  # slow to import, and not every command needs it
+def _load(document: Any, context: str | None) -> Credentials:
+    """Without a kubeconfig's document, from the pod's service account."""
+    from kubernetes import client, config
 
     from numafit.kube.kubeconfig import Kubeconfig
 
     package: Any = config
     settings: Any = client.Configuration()
-    kubeconfig = Kubeconfig(files, context) if files else None
+    kubeconfig = None if document is None else Kubeconfig(document, context)
     if kubeconfig:
         kubeconfig.load_and_set(settings)
     else:
@@ -92,6 +107,7 @@ def _load(files: str, context: str | None) -> Credentials:
         impersonation=tuple(kubeconfig.impersonation()) if kubeconfig else (),
         renew_at=_renewal_time(expiry),
         stamps=stamps,
+        _document=document,
     )
 
 

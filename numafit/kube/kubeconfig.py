@@ -40,9 +40,16 @@ class _Issued(Fields, frozen=True):
     expiration_timestamp: datetime | None = None
 
 
+def read_document(files: str) -> Any:
+    """The files of a list such as $KUBECONFIG, merged."""
+    if (document := _loader.KubeConfigMerger(files).config) is None:
+        raise ValueError("it does not exist")
+    return document
+
+
 class Kubeconfig(_loader.KubeConfigLoader):  # type: ignore[misc]
-    def __init__(self, files: str, context: str | None) -> None:
-        super().__init__(_loader.KubeConfigMerger(files).config, context, config_base_path=None)
+    def __init__(self, document: Any, context: str | None) -> None:
+        super().__init__(document, context, config_base_path=None)
         self._fields = msgspec.convert(self._user.value if self._user else {}, _User)
         self._issued = _Issued()
         if (provider := self._fields.auth_provider) and provider.get("name") not in ("oidc", "gcp"):

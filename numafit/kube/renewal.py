@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 from pathlib import Path
 
 from numafit.errors import SetupError
@@ -25,7 +26,7 @@ class Renewal:
     async def authorization(self) -> str | None:
         """Renews what is outdated first. Raises SetupError if there is a token and it cannot be had."""
         if time.monotonic() >= self._retry_at and self.credentials.is_outdated():
-            await self.renew(self.credentials)
+            await self.renew(self.credentials, reissue=self.credentials.is_running_out())
         if time.monotonic() <= self._authorized_until:
             return self._authorization
         credentials = self.credentials
@@ -37,19 +38,20 @@ class Renewal:
             self._authorization, self._authorized_until = authorization, time.monotonic() + TOKEN_SECONDS
         return authorization
 
-    async def renew(self, used: Credentials) -> str:
+    async def renew(self, used: Credentials, reissue: bool = False) -> str:
         """Returns why it failed, in which case the old credentials stay. Concurrent requests share one load."""
         if used is not self.credentials:
             return ""
         if self._loading is None or self._loading.done():
-            self._loading = asyncio.create_task(self._load())
+            self._loading = asyncio.create_task(self._load(reissue))
         return await asyncio.shield(self._loading)
 
-    async def _load(self) -> str:
+    async def _load(self, reissue: bool) -> str:
         """`kubectl config use-context` must not move a running program to another cluster, so the context stays."""
         old = self.credentials
+        load = old.reissued if reissue else partial(load_credentials, self._kubeconfig, old.context)
         try:
-            new = await asyncio.to_thread(load_credentials, self._kubeconfig, old.context)
+            new = await asyncio.to_thread(load)
             if (new.server, new.proxy) != (old.server, old.proxy):
                 raise SetupError("the kubeconfig now names another server or proxy: start this program again to use it")
         except SetupError as error:

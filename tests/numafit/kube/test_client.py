@@ -155,6 +155,24 @@ async def test_an_exec_plugin_whose_token_is_already_past_its_time_is_not_run_fo
     assert (server.tokens, plugin.runs) == (["Bearer old"] * 3 + ["Bearer new"], 2)
 
 
+@pytest.mark.parametrize("fate", ["deleted", "names another server"])
+@served
+async def test_an_exec_plugins_token_is_renewed_whatever_became_of_the_kubeconfig(server, plugin, monkeypatch, fate):
+    plugin.issue(token="old", hours=1)
+    kubeconfig = server.kubeconfig(exec=plugin.exec)
+    async with Api(kubeconfig, "test") as api:
+        plugin.issue(token="new", hours=2)
+        if fate == "deleted":
+            kubeconfig.unlink()
+        else:
+            server.kubeconfig({"server": f"https://localhost:{server.port}"}, token="of the other server")
+
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3590)
+        await api.request("GET", "/")
+
+    assert server.tokens == ["Bearer new"]
+
+
 @served
 async def test_an_exec_plugin_may_issue_both_a_token_and_a_certificate(server, plugin):
     pair = server.client_pair("client")
