@@ -16,6 +16,7 @@ def sized_cache(capacity: int, weigh: Callable[..., int]) -> Callable[[_Function
 
     Entries are kept in two generations. When the newer one has reached half the capacity the older one is dropped, so
     an entry stays for as long as it is used once in each generation. Calls with keywords are not cached.
+    `cache_clear()` and `__wrapped__` are as with `lru_cache`.
     """
 
     def decorate(function: _Function) -> _Function:
@@ -38,6 +39,11 @@ def sized_cache(capacity: int, weigh: Callable[..., int]) -> Callable[[_Function
             weight += weigh(result, *arguments)
             return result
 
+        def cache_clear() -> None:
+            nonlocal newer, older, weight
+            newer, older, weight = {}, {}, 0
+
+        vars(cached).update(cache_clear=cache_clear)
         return cast(_Function, cached)
 
     return decorate

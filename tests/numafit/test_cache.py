@@ -25,3 +25,12 @@ def test_few_large_entries_push_out_what_as_many_small_ones_would_not():
         for name in ("first", "a", "b", "c", "first"):
             function(size, name)
         assert calls.count("first") == computed
+
+
+def test_clearing_forgets_both_generations():
+    function, calls = counting(2)
+    for _ in range(2):
+        function(1, "older")
+        function(1, "newer")
+        function.cache_clear()
+    assert calls == ["older", "newer"] * 2
