@@ -8,7 +8,7 @@ from datetime import datetime
 
 import msgspec
 
-from numafit_scheduler.app.leader import LEASES_PATH
+from numafit.kube.objects import LEASES_PATH
 from testbed.programs import Program
 
 from . import workloads

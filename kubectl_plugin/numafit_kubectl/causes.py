@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from numafit.bits import ids_of
+from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import POOR, QUIET, Result, counted, indented, plain, some_of
-from numafit_scheduler.cache.cluster import ClusterState
-from numafit_scheduler.planning.planner import Failure
+from numafit_scheduler.simulation import (
+    Failure,
+)
 
 NODES_NAMED = 8
 
@@ -20,7 +22,7 @@ class Cause(Result, frozen=True):
     nodes: list[str]
 
 
-def causes_of(failure: Failure, cluster: ClusterState) -> list[Cause]:
+def causes_of(failure: Failure, snapshot: Snapshot) -> list[Cause]:
     """Those of the nodes that came closest are first."""
     return [
         Cause(
@@ -28,17 +30,17 @@ def causes_of(failure: Failure, cluster: ClusterState) -> list[Cause]:
             part.rejection.detail,
             part.rule.name,
             part.rejection.reason,
-            sorted(cluster.slots[slot].name for slot in ids_of(part.slots)),
+            sorted(snapshot.cluster.slots[slot].name for slot in ids_of(part.slots)),
         )
         for diagnosis in failure.diagnoses[:1]
         for part in reversed(diagnosis.rejected)
     ]
 
 
-def lead_of(message: str) -> str:
-    """What a failure's message says before it goes through the nodes."""
+def summary_of(failure: Failure) -> str:
+    """What there is to say before its causes are listed."""
     return (
-        "" if message.startswith("0/") else message.partition(", 0/")[0].replace("; for ", "; there is no place for ")
+        failure.summary if any(each.rejected for each in failure.diagnoses) and failure.lacks_room else failure.message
     )
 
 

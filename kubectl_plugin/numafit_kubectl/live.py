@@ -15,10 +15,9 @@ from numafit.kube.client import Api, ApiError, plural_of
 from numafit.kube.discovery import is_absent
 from numafit.kube.watch import PROMPT, Watch
 from numafit.service import run_together
-from numafit_kubectl.snapshot import Snapshot
+from numafit_kubectl.snapshot import Gap, Snapshot
 
 REDRAW_SECONDS = 0.25
-NOT_SERVED = "the cluster does not serve"
 
 
 class Live:
@@ -65,13 +64,13 @@ class Live:
             self._snapshot.gaps[path] = await why_unlisted(self._api, path, error)
 
 
-async def why_unlisted(api: Api, path: str, error: Exception) -> str:
+async def why_unlisted(api: Api, path: str, error: Exception) -> Gap:
     """For a collection that one can do without. Any other failure ends the command."""
     status = error.status if isinstance(error, ApiError) else None
     if status == HTTPStatus.FORBIDDEN:
-        return f"you may not list {plural_of(path)}"
+        return Gap.FORBIDDEN
     if status == HTTPStatus.NOT_FOUND and await is_absent(api, path):
-        return f"{NOT_SERVED} {plural_of(path)}"
+        return Gap.NOT_SERVED
     raise SetupError(f"cannot list {plural_of(path)}: {error}") from None
 
 

@@ -8,6 +8,8 @@ from numafit.quantity import Quantity
 
 PODS_PATH = "/api/v1/pods"
 NODES_PATH = "/api/v1/nodes"
+LEASES_PATH = "/apis/coordination.k8s.io/v1/leases"
+EVENTS_PATH = "/apis/events.k8s.io/v1/events"
 NAMESPACES_PATH = "/api/v1/namespaces"
 POD_GROUPS_PATH = "/apis/scheduling.x-k8s.io/v1alpha1/podgroups"
 PLACEMENT_ANNOTATION = "numafit/placement"  # which numafit's scheduler gives to every pod that it binds

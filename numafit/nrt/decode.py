@@ -18,7 +18,10 @@ from numafit.zones import Amount, CpuLayout, DevicePool, Holding, Machine, Memor
 
 MAX_ZONES = 1024
 MAX_CELLS = 1 << 20  # amounts times zones, which is the work of reading an NRT
-KOORDINATOR = "it comes from Koordinator's agent, koordlet, which always shows every zone as free"
+_KOORDINATOR = (
+    "it comes from Koordinator's agent, koordlet, which always shows every zone as free; "
+    "turn off koordlet's feature gate NodeTopologyReport, and run numafit-agent"
+)
 
 _ZONE_NAME = re.compile(rf"{wire.ZONE_PREFIX}([0-9]{{1,4}})")
 _NOTHING = Amount(0, 0, 0)
@@ -30,11 +33,13 @@ class MalformedReport(ValueError):
     """The NRT cannot be relied on. The message says what is wrong with it."""
 
 
+class KoordinatorReport(MalformedReport):
+    pass
+
+
 def decode(nrt: Nrt) -> Report:
     if _is_koordinators(nrt):
-        raise MalformedReport(
-            f"{KOORDINATOR}; turn off koordlet's feature gate NodeTopologyReport, and run numafit-agent"
-        )
+        raise KoordinatorReport(_KOORDINATOR)
     try:
         attributes = {attribute.name: attribute.value for attribute in nrt.attributes}
         zones = _numa_zones(nrt.zones)

@@ -16,3 +16,8 @@ class Report(Struct, frozen=True):
     fingerprint: Fingerprint | None = None
     stale: str = ""  # why the agent no longer vouches for it
     inexact: str = ""  # why `maybe_held` includes bounds drawn from pod specs
+
+    @property
+    def gave_way(self) -> bool:
+        """Whether the agent has stopped for another exporter. Format version 1 says so only by these words."""
+        return "another exporter" in self.stale

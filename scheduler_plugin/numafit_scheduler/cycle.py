@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from math import inf
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from numafit_scheduler.cache.events import Event, Unit
 from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.gangs.gang import Gang
 from numafit_scheduler.planning.planner import Failure, Plan, Planner
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.preemption.post_filter import PostFilter, Preemption, Pursuit
+from numafit_scheduler.preemption.post_filter import PostFilter, Preemption, Sliced
 from numafit_scheduler.queue.queue import Queue
 
 SLOW_SECONDS = 0.005
@@ -32,10 +33,11 @@ class Decision(Struct, frozen=True, gc=False):
     preemption: Preemption | None = None
     started: float = 0
     elapsed: float = 0
+    was_unprompted: bool = False  # no event had woken the unit, only the periodic retry
 
 
 class _Search(Struct):
-    pursuit: Pursuit
+    steps: Sliced[tuple[list[Failure], Preemption | None]]
     failures: Sequence[Failure]
     pods: set[PodInfo]
     planning: float  # how long the attempt before it took
@@ -86,6 +88,13 @@ class Cycle:
         self._owed_to_queue = self._owed_to_queue - elapsed if is_attempt else elapsed
         return decision
 
+    def decide(self, unit: Unit) -> Decision:
+        """Tries one unit out of turn, and follows its search to the end."""
+        decision = self._attempt(unit, self._clock())
+        while unit in self.searches:
+            decision = self._go_on(decision)
+        return decision
+
     def fail(self, unit: Unit, pods: Sequence[PodInfo], message: str, longest: float = 0) -> Failure:
         """For pods whose planning, bind or preemption has gone wrong. They keep no room, and are tried again later."""
         self.searches.pop(unit, None)
@@ -102,7 +111,8 @@ class Cycle:
     def _attempt(self, unit: Unit, started: float) -> Decision:
         plan = self.planner.plan(unit)
         try:
-            return self._follow(Decision(unit, plan, started=started, elapsed=self._clock() - started), plan)
+            was_unprompted = self.queue.note_attempt(unit, plan, started, elapsed := self._clock() - started)
+            return self._follow(Decision(unit, plan, (), None, started, elapsed, was_unprompted), plan)
         except Exception:
             for placement in plan.placements:
                 self._cluster.withdraw(placement.pod)
@@ -110,11 +120,14 @@ class Cycle:
 
     def _follow(self, decision: Decision, plan: Plan) -> Decision:
         unit, queue = decision.unit, self.queue
-        queue.active.note_attempt(unit, bool(plan.placements), decision.elapsed)
         failures, search = self.post_filter.mark(unit, plan), self.searches.pop(unit, None)
         if not failures:
             self.post_filter.give_up(unit)
             return decision
+        for failure in failures:
+            since = decision.started if any(diagnosis.has_waited for diagnosis in failure.diagnoses) else inf
+            for pod in failure.pods:
+                pod.waiting_since = since if since == inf else min(since, pod.waiting_since)
         queue.pool.add(unit, failures, self._clock())
         if search and not plan.placements and _are_alike(search.failures, failures):
             self.searches[unit] = search
@@ -136,13 +149,16 @@ class Cycle:
         if not search.spent:
             self.queue.pool.await_chances(unit)
         try:
-            next(search.pursuit)
+            next(search.steps)
         except StopIteration as end:
             failures, preemption = end.value
         else:
             search.spent += self._clock() - started
             return decision
         del self.searches[unit]
+        if preemption and preemption.victims and self.queue.is_woken(unit) and self.planner.would_place(unit):
+            self.post_filter.give_up(unit)  # room has come free during the search
+            return decision
         self.queue.amend(unit, failures)
         spent = search.planning + search.spent + self._clock() - started
         # A resting unit can lose room to a lesser one, so it rests only if its room is kept or there is other work.
@@ -154,7 +170,7 @@ class Cycle:
             failures = self._overran(unit, failures[0], spent)
         elif search.was_woken:
             self.queue.wake(unit)
-        return Decision(unit, decision.attempt, failures, preemption, decision.started, decision.elapsed)
+        return replace(decision, failures=failures, preemption=preemption)
 
     def _rest(self, unit: Unit, spent: float) -> None:
         if spent > SLOW_SECONDS:
@@ -198,6 +214,4 @@ class Cycle:
 
 
 def _are_alike(some: Sequence[Failure], others: Sequence[Failure]) -> bool:
-    return [(failure.reason, failure.pods) for failure in some] == [
-        (failure.reason, failure.pods) for failure in others
-    ]
+    return [(each.reason, each.pods) for each in some] == [(each.reason, each.pods) for each in others]

@@ -1,6 +1,7 @@
 """What the scheduler keeps of a pod, and the annotation that it leaves on one."""
 
 import sys
+from math import inf
 
 import msgspec
 from msgspec import Struct
@@ -81,6 +82,7 @@ class PodInfo:
         "terminating",
         "uid",
         "version",
+        "waiting_since",
     )
 
     def __init__(self, pod: Pod) -> None:
@@ -96,6 +98,7 @@ class PodInfo:
         self.in_turn = False  # assumed, and waiting for the pods before it to be counted
         self.placement: PlacementAnnotation | None = None
         self.failed_on: tuple[str, ...] = ()  # nodes to which a bind has failed
+        self.waiting_since = inf  # since when every attempt has found some node that gave no answer
         self.labels = metadata.labels
         self.relabelled = False  # if so, an event about it may concern labels that it no longer has
         self.update(pod)

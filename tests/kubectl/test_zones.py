@@ -78,7 +78,8 @@ def test_the_scheduler_places_the_largest_pod_and_none_with_more_cpus(cpus, topo
     rig = Rig()
     rig.add_node("n1", cpus, policy=replace(POLICY, topology=topology, static_memory=False, cpu_options=options))
     rig.cluster.review()
-    sizes = largest_pods(rig.cluster.nodes["n1"], rig.cluster.index(Totals))
+    node = rig.cluster.nodes["n1"]
+    sizes = largest_pods(node, {name: int(free[node.slot]) for name, free in rig.cluster.index(Totals).free.items()})
     assert all(fits(size["cpu"], size["memory"]) for size in sizes)
     assert not any(fits(more, GIB) for more in range(sizes[0]["cpu"] + 1 if sizes else 1, sum(cpus) + 1))
 

@@ -260,3 +260,76 @@ def test_a_pod_with_a_field_that_cannot_be_read_counts_on_its_node_and_is_not_pl
     assert rig.schedule() == {}
     assert (rig.reason("p"), rig.reason("pending")) == (Reason.UNSCHEDULABLE, Reason.UNSUPPORTED)
     assert "the field spec.tolerations[0].key cannot be read" in rig.message("pending")
+
+
+def test_nothing_is_evicted_on_a_node_that_went_stale_while_the_search_was_paused():
+    for steps in range(1, 12):
+        rig = ticking(crowded(3, 4, slice_seconds=0.001))
+        rig.add_group("g", 3)
+        rig.create(*(plain(f"m{index}", cpu="4", group="g", priority=10) for index in range(3)))
+        for _ in range(steps):
+            rig.step()
+        if rig.cycle.searches:
+            rig.report("n0", stale="the agent has stopped")
+            rig.schedule()
+            assert victims(rig) == [], steps
+
+
+def test_nobody_is_evicted_for_a_pod_that_got_room_while_its_search_waited():
+    rig = ticking(crowded(30, 2, slice_seconds=0.02))
+    rig.create(guaranteed("urgent", 1, priority=10))
+    rig.step()
+    rig.queue.back_off(rig.info("urgent"), 1)  # as after an attempt that was slow
+    assert rig.cycle.searches
+    rig.add_node("new")
+
+    rig.schedule()
+
+    assert victims(rig) == []
+
+
+def test_an_elastic_gangs_spare_members_do_not_stall_the_loop():
+    rig = crowded(8, 20)
+    rig.add_group("g", 1)
+    for name in rig.nodes:
+        rig.run(plain(f"on-{name}", "worker", group="g", cpu="0", priority=10), name)
+    rig.schedule()
+    spec = {"group": "g", "priority": 10, "affinity": apart(term("worker"))}
+    rig.create(*(plain(f"m{index}", "worker", cpu="1", **spec) for index in range(100)))
+    rig.cycle.absorb()
+
+    assert calls(rig.step) < 10 * calls(lambda: rig.planner.plan(rig.cluster.gangs["default/g"]))
+
+
+def test_a_large_reservation_does_not_make_an_ordinary_pod_dearer():
+    def cost(size):
+        rig = Rig()
+        for node in range(size):
+            rig.add_node(name := f"n{node}", (8, 8))
+            rig.run(guaranteed(f"low-{node}", 6), name)
+            rig.run(guaranteed(f"fixed-{node}", 3, priority=100), name)
+        rig.add_group("g", size)
+        rig.create(*(guaranteed(f"m{index}", 8, group="g", priority=10) for index in range(size)))
+        rig.schedule()
+        assert len(nominations(rig)) == size
+        rig.add_node("spare", (16,))
+        rig.run(guaranteed("busy", 14, priority=100), "spare")
+        rig.cycle.absorb()
+        rig.create(guaranteed("ordinary", 2))
+        count = calls(lambda: rig.planner.plan(rig.info("ordinary")))
+        assert rig.info("ordinary").node == "spare"
+        return count
+
+    assert cost(40) - cost(4) < 36 * 30  # a few calls for each reserved node, where confirming one takes a thousand
+
+
+def test_a_preemption_costs_the_same_however_many_reservations_have_anti_affinity():
+    def cost(reservations):
+        rig = crowded(48, 2)
+        spec = {"cpu": "1", "priority": 10, "affinity": apart(term("web"))}
+        rig.create(*(plain(f"web-{index}", "web", **spec) for index in range(reservations)))
+        rig.schedule()
+        rig.create(plain("last", "web", **spec))
+        return calls(rig.schedule)
+
+    assert cost(24) < 2 * cost(2)

@@ -18,11 +18,13 @@ from numafit_kubectl.doctor.finding import Finding, Level, by_problem
 from numafit_kubectl.doctor.flow_schemas import FLOW_SCHEMAS_PATH, lease_priority_level
 from numafit_kubectl.doctor.installation import AGENT, DAEMON_SETS_PATH, DEPLOYMENTS_PATH, SCHEDULER, Installation
 from numafit_kubectl.doctor.permissions import AS_ADMIN, agent_needs, check_account, scheduler_needs
-from numafit_kubectl.live import NOT_SERVED, Live
-from numafit_kubectl.snapshot import Snapshot
+from numafit_kubectl.live import Live
+from numafit_kubectl.snapshot import Gap, Snapshot
 from numafit_kubectl.terminal import BAD, GOOD, POOR, QUIET, STRONG, Result, counted, indented, plain, some_of
-from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.ledger.ledger import OVERDUE_SECONDS
+from numafit_scheduler.simulation import (
+    OVERDUE_SECONDS,
+    NodeInfo,
+)
 
 _STYLES = {Level.OK: GOOD, Level.SKIPPED: QUIET, Level.WARNING: POOR, Level.ERROR: BAD}
 _SHARED_LEVELS = ("workload-low", "global-default", "catch-all")  # where requests land that no FlowSchema singles out
@@ -82,22 +84,24 @@ async def _look_until_sure(live: Live, snapshot: Snapshot) -> None:
         await live.look()
 
 
-def _skipped(gaps: dict[str, str], *paths: str) -> list[Finding]:
-    return [Finding(Level.SKIPPED, gaps[path], "") for path in paths if path in gaps]
+def _skipped(gaps: dict[str, Gap], *paths: str) -> list[Finding]:
+    return [Finding(Level.SKIPPED, gaps[path].of(path), "") for path in paths if path in gaps]
 
 
 def _crds(snapshot: Snapshot) -> list[Finding]:
     effects = {NRT_PATH: (Level.ERROR, "no zoned pod is placed"), POD_GROUPS_PATH: (Level.WARNING, "no gang starts")}
     return [
-        Finding(level, f"{snapshot.gaps[path]} {path.split('/')[3]}, so {effect}", "kubectl apply -k manifests/crds")
+        Finding(
+            level, f"{Gap.NOT_SERVED.of(path)} {path.split('/')[3]}, so {effect}", "kubectl apply -k manifests/crds"
+        )
         for path, (level, effect) in effects.items()
-        if snapshot.gaps.get(path, "").startswith(NOT_SERVED)
+        if snapshot.gaps.get(path) is Gap.NOT_SERVED
     ]
 
 
 def _own_permissions(snapshot: Snapshot) -> list[Finding]:
     fix = "Ask for a ClusterRole that may list them, or this plugin's answers may differ from the scheduler's."
-    return [Finding(Level.WARNING, why, fix) for why in snapshot.gap_summaries() if not why.startswith(NOT_SERVED)]
+    return [Finding(Level.WARNING, why, fix) for gap, why in snapshot.gap_summaries().items() if gap is Gap.FORBIDDEN]
 
 
 async def _permissions(api: Api, snapshot: Snapshot, installation: Installation) -> list[Finding]:

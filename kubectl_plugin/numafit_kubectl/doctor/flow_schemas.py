@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from numafit.kube.client import group_of, plural_of
-from numafit.kube.objects import Fields, Object
-from numafit_scheduler.app.leader import LEASES_PATH
+from numafit.kube.objects import LEASES_PATH, Fields, Object
 
 FLOW_SCHEMAS_PATH = "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas"
 

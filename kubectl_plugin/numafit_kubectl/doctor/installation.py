@@ -12,6 +12,7 @@ from numafit.kube.salvage import decode_object
 from numafit.kube.watch import pages
 from numafit_kubectl.doctor.flow_schemas import FLOW_SCHEMAS_PATH, FlowSchema
 from numafit_kubectl.live import why_unlisted
+from numafit_kubectl.snapshot import Gap
 
 AGENT, SCHEDULER = "numafit-agent", "numafit-scheduler"
 DAEMON_SETS_PATH, DEPLOYMENTS_PATH = "/apis/apps/v1/daemonsets", "/apis/apps/v1/deployments"
@@ -76,7 +77,7 @@ class Program(Struct, frozen=True):
 class Installation:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self.gaps: dict[str, str] = {}  # why a collection could not be listed, by its path
+        self.gaps: dict[str, Gap] = {}  # why a collection could not be listed, by its path
         self.agents: list[Program] = []
         self.schedulers: list[Program] = []
         self.other_exporters: list[Program] = []

@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterator
 
 from numafit.admission.hang import may_hang
-from numafit.nrt.decode import KOORDINATOR
 from numafit.policy import Option, TopologyPolicy
 from numafit_kubectl.doctor.finding import Finding, Level
 from numafit_kubectl.doctor.installation import Installation, Program
-from numafit_scheduler.cache.node import NOT_READY, NodeInfo
-from numafit_scheduler.ledger.ledger import NO_REPORT, OVERDUE, OVERDUE_SECONDS
+from numafit_scheduler.simulation import (
+    OVERDUE_SECONDS,
+    NodeInfo,
+    Untrusted,
+)
 
 TESTED_KUBELETS = ("1.33", "1.34")
 
-_RIVAL = "another exporter"  # in the cause that an agent gives for giving way
 _RESTART = "Drain the node first, and delete {} before the kubelet restarts."
 
 
@@ -25,21 +26,22 @@ def check_report(node: NodeInfo, installation: Installation) -> Iterator[Finding
     install = "kubectl apply -k manifests/agent" if not agents else f"See why no agent runs there: {find_pod}"
     has_pod = any(node.name in agent.nodes for agent in agents)
     if not node.ready:
-        yield Finding(Level.WARNING, f"{NOT_READY}, and takes no zoned pods", "kubectl describe node NODE")
-    elif distrust == NO_REPORT:
+        yield Finding(
+            Level.WARNING, f"{Untrusted.NOT_READY.value}, and takes no zoned pods", "kubectl describe node NODE"
+        )
+    elif distrust and distrust.state is Untrusted.MISSING:
         yield Finding(Level.ERROR, "there is no NRT, so no zoned pod is placed", read_log if has_pod else install)
-    elif distrust == OVERDUE:
+    elif distrust and distrust.state is Untrusted.OVERDUE:
         yield Finding(Level.ERROR, "the NRT does not follow the node's pods, so its agent is dead or hung", read_log)
-    elif KOORDINATOR in distrust:
+    elif distrust and distrust.is_koordinators:
         problem = "Koordinator's agent writes the NRT and always shows every zone as free, so no zoned pod is placed"
         fix = "Start koordlet with --feature-gates=NodeTopologyReport=false there, and run numafit-agent in its place."
         yield Finding(Level.ERROR, problem, fix)
     elif report is None:
-        yield Finding(
-            Level.ERROR, distrust, "kubectl delete noderesourcetopology NODE, and its exporter writes it anew"
-        )
+        fix = "kubectl delete noderesourcetopology NODE, and its exporter writes it anew"
+        yield Finding(Level.ERROR, str(distrust), fix)
     elif report.stale:
-        yield from [Finding(Level.ERROR, distrust, read_log if has_pod else install)] * (_RIVAL not in report.stale)
+        yield from [Finding(Level.ERROR, str(distrust), read_log if has_pod else install)] * (not report.gave_way)
     elif not report.names_pods:
         problem = "the NRT is another exporter's, so pods wait for its poll, and longer where room is tight"
         yield Finding(Level.WARNING, problem, "Replace that exporter with numafit-agent.")
@@ -63,7 +65,7 @@ def check_exporters(node: NodeInfo, installation: Installation) -> Iterator[Find
         problem = f"the DaemonSets {' and '.join(map(_key, here))} write the same NRT"
         fix = f"Keep one, or give them node selectors that do not overlap: {_deletion(here[-1])}"
         yield Finding(Level.ERROR, problem, fix)
-    elif node.ledger.report and _RIVAL in node.ledger.report.stale:
+    elif node.ledger.report and node.ledger.report.gave_way:
         problem = "the agent has given way to another exporter that keeps writing the NRT"
         yield Finding(Level.ERROR, problem, "Stop resource-topology-exporter or nfd-topology-updater there.")
 

@@ -9,13 +9,13 @@ import msgspec
 
 from numafit.errors import SetupError
 from numafit.kube.client import Api, ApiError, group_of, plural_of
-from numafit.kube.objects import NODES_PATH, POD_GROUPS_PATH, PODS_PATH, Fields
+from numafit.kube.objects import EVENTS_PATH, LEASES_PATH, NODES_PATH, POD_GROUPS_PATH, PODS_PATH, Fields
 from numafit.kube.storage import CLAIMS_PATH, VOLUMES_PATH
 from numafit.nrt import NRT_PATH
 from numafit_kubectl.doctor.finding import Finding, Level
-from numafit_scheduler.app.leader import LEASES_PATH
-from numafit_scheduler.cache.index import Feed
-from numafit_scheduler.effects.recorder import EVENTS_PATH
+from numafit_scheduler.simulation import (
+    Feed,
+)
 
 AS_ADMIN = "Run this as a cluster admin."
 _REVIEWS_PATH = "/apis/authorization.k8s.io/v1/subjectaccessreviews"

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from numafit.errors import SetupError
 from numafit.kube.objects import POD_GROUPS_PATH, PODS_PATH
-from numafit_kubectl.causes import Cause, causes_of, draw_causes, lead_of
+from numafit_kubectl.causes import Cause, causes_of, draw_causes, summary_of
 from numafit_kubectl.explain.remedies import Remedies, Remedy
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import (
@@ -25,12 +25,13 @@ from numafit_kubectl.terminal import (
     some_of,
     zones_text,
 )
-from numafit_scheduler.cache.events import Unit
-from numafit_scheduler.cache.trial import Trial
-from numafit_scheduler.framework.rule import Reason
-from numafit_scheduler.gangs.gang import Gang
-from numafit_scheduler.planning.planner import Failure, Plan
-from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.simulation import (
+    Failure,
+    Gang,
+    PodInfo,
+    Reason,
+    Unit,
+)
 
 State = Literal["waiting", "fits", "bound", "refused", "ended"]
 
@@ -39,7 +40,7 @@ _GROUP_WORDS = ("podgroup", "podgroups", "pg", "pgs", "gang", "podgroup.scheduli
 _ONLY_ZONES = (
     "Only zones block it: some node has enough free in total. An autoscaler counts totals, so it will add no node."
 )
-_FOR_EVIDENCE = "If this lasts more than a few seconds, run 'kubectl numafit doctor'."
+_FOR_A_REPORT = "If this lasts more than a few seconds, run 'kubectl numafit doctor'."
 
 
 class Explanation(Result, frozen=True):
@@ -55,6 +56,7 @@ class Explanation(Result, frozen=True):
     remedies: Sequence[Remedy] = ()
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    summary: str = ""
 
 
 def parse_target(words: Sequence[str]) -> tuple[str, str]:
@@ -77,17 +79,14 @@ def explain(snapshot: Snapshot, kind: str, namespace: str, name: str) -> Explana
         return replace(result, state=state, message=message)
     unit, notes = snapshot.cluster.unit_of(pending[0]), list(_adopt(snapshot, pending))
     said = pending[0].condition.reason if pending[0].condition else ""
-    failures, nodes = _try_out(snapshot, unit, pending, said)
-    if (
-        said in (Reason.UNSCHEDULABLE, Reason.WAITING_FOR_TOPOLOGY)
-        and not pending[0].nominated
-        and _would_act(snapshot, unit, failures)
-    ):
+    failure, nodes, victims = _attempt(snapshot, unit, pending, said)
+    is_held = said in (Reason.UNSCHEDULABLE, Reason.WAITING_FOR_TOPOLOGY) and not pending[0].nominated
+    if is_held and (victims or not failure):
         # The scheduler knows better, or is about to act. It has watched the nodes for longer than this one look.
         snapshot.age()
-        failures, nodes = _try_out(snapshot, unit, pending, said)
-    if failures:
-        return _waiting(snapshot, unit, failures[0], replace(result, notes=notes))
+        failure, nodes, victims = _attempt(snapshot, unit, pending, said)
+    if failure:
+        return _waiting(snapshot, unit, failure, replace(result, notes=notes, preempts=victims))
     if not notes:
         condition = pending[0].condition
         notes += [f"the scheduler last said: {condition.message}"] if condition and condition.message else []
@@ -97,23 +96,16 @@ def explain(snapshot: Snapshot, kind: str, namespace: str, name: str) -> Explana
     return replace(result, state="fits", message=f"it fits now, on {some_of(nodes, 5)}", notes=notes)
 
 
-def _try_out(snapshot: Snapshot, unit: Unit, pods: list[PodInfo], said: str) -> tuple[list[Failure], list[str]]:
-    """What holds these pods, and the nodes of those that fit. The scheduler's reason shows whether its wait is over."""
+def _attempt(
+    snapshot: Snapshot, unit: Unit, pods: list[PodInfo], said: str
+) -> tuple[Failure | None, list[str], list[str]]:
+    """Why these pods wait, the nodes of those that fit, and the victims. `said` shows whether the wait is over."""
     if said == Reason.UNSCHEDULABLE:
         snapshot.end_waits(unsettled_too=True)
-    with Trial(snapshot.cluster) as trial:
-        failures = [failure for failure in snapshot.planner.try_out(unit, trial) if set(failure.pods) & set(pods)]
-        return failures, sorted({each.node.name for each in trial.placements if each.pod in pods})
-
-
-def _would_act(snapshot: Snapshot, unit: Unit, failures: list[Failure]) -> bool:
-    return not failures or bool(_victims(snapshot, unit, failures[0]))
-
-
-def _victims(snapshot: Snapshot, unit: Unit, failure: Failure) -> list[str]:
-    _, preemption = snapshot.post_filter.pursue(unit, Plan((), [failure]))
-    snapshot.post_filter.give_up(unit)
-    return sorted(victim.key for victim in preemption.victims) if preemption else []
+    decision, nodes = snapshot.attempt(unit)
+    failure = next((each for each in decision.failures if set(each.pods) & set(pods)), None)
+    victims = decision.preemption.victims if decision.preemption else ()
+    return failure, sorted({nodes[pod] for pod in pods if pod in nodes}), sorted(victim.key for victim in victims)
 
 
 def _find(snapshot: Snapshot, kind: str, namespace: str, name: str) -> Unit:
@@ -144,9 +136,9 @@ def _waiting(snapshot: Snapshot, unit: Unit, failure: Failure, result: Explanati
         result,
         message=failure.message,
         reason=failure.reason,
-        causes=causes_of(failure, snapshot.cluster),
+        causes=causes_of(failure, snapshot),
         only_zones=failure.blocked_by_zones,
-        preempts=_victims(snapshot, unit, failure),
+        summary=summary_of(failure),
         remedies=remedies,
         notes=[*result.notes, *[note] * (failure.reason is Reason.WAITING_FOR_TOPOLOGY)],
     )
@@ -179,14 +171,14 @@ def _gang_state(gang: Gang) -> tuple[State, str]:
 def draw(result: Explanation, wide: bool) -> Iterator[RenderableType]:
     title = plain(f"{result.kind} {result.namespace}/{result.name}", STRONG)
     if result.state == "waiting":
-        lead = lead_of(result.message) if result.causes else result.message
-        yield title + plain(" waits", POOR) + plain(f": {lead or 'no node fits'}")
+        summary = result.summary if result.causes else result.message
+        yield title + plain(" waits", POOR) + plain(f": {summary or 'no node fits'}")
     else:
         yield title + plain(": ") + plain(result.message, BAD if result.state == "refused" else GOOD)
     if result.causes:
         yield Text()
         yield from draw_causes(result.causes, wide)
-    remarks = [_ONLY_ZONES] * result.only_zones + [_FOR_EVIDENCE] * (result.reason == Reason.WAITING_FOR_TOPOLOGY)
+    remarks = [_ONLY_ZONES] * result.only_zones + [_FOR_A_REPORT] * (result.reason == Reason.WAITING_FOR_TOPOLOGY)
     remarks += [f"The scheduler would preempt {some_of(result.preempts, 5)} for it."] * bool(result.preempts)
     for remark in remarks:
         yield from (Text(), plain(remark))

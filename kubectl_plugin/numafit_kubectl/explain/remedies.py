@@ -1,8 +1,6 @@
 """Changes that would let a waiting unit run. Each is offered only once the planner has placed the unit with it."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from copy import copy
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from msgspec.structs import replace
@@ -13,16 +11,7 @@ from numafit.quantity import parse_milli, parse_whole
 from numafit.resources import CPU, format_amount, is_memory
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import Result, counted, some_of
-from numafit_scheduler.cache.events import Unit
-from numafit_scheduler.cache.time_limit import OutOfTime
-from numafit_scheduler.cache.trial import Trial
-from numafit_scheduler.framework.rule import Reason, Rule
-from numafit_scheduler.gangs.gang import Gang
-from numafit_scheduler.planning.placer import Placer
-from numafit_scheduler.planning.planner import Failure, Planner
-from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.preemption.search import PreemptionSearch
-from numafit_scheduler.preemption.victim_policy import ByCompletion
+from numafit_scheduler.simulation import Failure, Gang, Reason, Unit
 
 MAX_STEPS = 64  # amounts that are tried one by one; beyond that, by bisection
 MAX_CUTS = 3
@@ -50,7 +39,7 @@ class Remedies:
     """For a gang, a change of requests is made to every member that has the resources of the one that did not fit."""
 
     def __init__(self, snapshot: Snapshot, unit: Unit, failure: Failure) -> None:
-        self._planner, self._cluster, self._unit, self._failure = snapshot.planner, snapshot.cluster, unit, failure
+        self._snapshot, self._cluster, self._unit, self._failure = snapshot, snapshot.cluster, unit, failure
         self._pod = failure.diagnoses[0].pod if failure.diagnoses else failure.pods[0]
         self._alike = [pod for pod in failure.pods if pod.demand == self._pod.demand]
 
@@ -66,11 +55,10 @@ class Remedies:
             r.rejection.reason is Reason.WAITING_FOR_TOPOLOGY for d in self._failure.diagnoses[:1] for r in d.rejected
         )
 
-    def _nodes(self, planner: Planner | None = None) -> list[str]:
-        """Where the pods that were held go now. Empty if they are still held."""
-        with Trial(self._cluster) as trial:
-            (planner or self._planner).try_out(self._unit, trial)
-            return sorted({each.node.name for each in trial.placements if each.pod in self._failure.pods})
+    def _nodes(self, without_rule: str = "") -> list[str]:
+        """Where the pods that found no place go now. Empty if they still find none."""
+        places = self._snapshot.places(self._unit, without_rule)
+        return sorted({places[pod] for pod in self._failure.pods if pod in places})
 
     # Asking for less
 
@@ -135,9 +123,7 @@ class Remedies:
     def _waivers(self) -> Iterator[Remedy]:
         rejected = [part for diagnosis in self._failure.diagnoses[:1] for part in diagnosis.rejected]
         for rule in dict.fromkeys(part.rule for part in rejected if part.rule.name in _ADVICE):
-            planner = copy(self._planner)
-            planner.placers = {name: _without(placer, rule) for name, placer in planner.placers.items()}
-            if nodes := self._nodes(planner):
+            if nodes := self._nodes(rule.name):
                 rejecting = [
                     (part.rejection.cause, name)
                     for part in rejected
@@ -150,40 +136,25 @@ class Remedies:
 
     def _fewer_members(self) -> Iterator[Remedy]:
         gang = self._unit
-        if not (isinstance(gang, Gang) and (group := gang.group) and self._failure.missing):
+        if not (isinstance(gang, Gang) and (spec := gang.spec) and self._failure.missing):
             return
         fewer = gang.quorum - self._failure.missing
         if self._failure.lacks_totals:
-            spec, change = replace(group.spec, min_resources={}), "Lower minResources to what the members ask for"
+            change, gang.spec = "Lower minResources to what the members ask for", replace(spec, min_resources={})
         else:
-            spec, change = replace(group.spec, min_member=fewer), f"Lower minMember from {gang.quorum} to {fewer}"
-        gang.group = replace(group, spec=spec)
+            change, gang.spec = f"Lower minMember from {gang.quorum} to {fewer}", replace(spec, quorum=max(1, fewer))
         try:
             nodes = self._nodes()
         finally:
-            gang.group = group
+            gang.spec = spec
         if nodes:
             yield Remedy("gang", change, nodes)
 
     def _departures(self) -> Iterator[Remedy]:
-        search = PreemptionSearch(self._planner, *self._failure.wanted(self._unit), ByCompletion(self._pod.group))
-        with suppress(OutOfTime):
-            search.finish()
-        if search.found and not self._failure.lacks_totals:
-            nodes, names = sorted(node.name for node in search.found.by_node), _keys(search.found.victims)
+        if not self._failure.lacks_totals and (found := self._snapshot.after_departures(self._unit, self._failure)):
+            names = sorted(pod.key for pod in found.victims)
             change = f"End or move {some_of(names, 5)}" if names else "Wait for the pods that are starting or leaving"
-            yield Remedy("room", change, nodes)
-
-
-def _keys(pods: Iterable[PodInfo]) -> list[str]:
-    return sorted(pod.key for pod in pods)
-
-
-def _without(placer: Placer, waived: Rule) -> Placer:
-    lenient = copy(placer)
-    lenient.filters = [rule for rule in placer.filters if rule.name != waived.name]
-    lenient.confirmers = [rule for rule in placer.confirmers if rule.name != waived.name]
-    return lenient
+            yield Remedy("room", change, sorted(node.name for node in found.by_node))
 
 
 def _step(resource: str, container: Container) -> int:

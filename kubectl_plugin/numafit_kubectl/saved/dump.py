@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import msgspec
 
-from numafit.kube.client import plural_of
 from numafit.kube.salvage import PartialPod, decode_metadata, decode_object
 from numafit_kubectl.saved.files import MAX_DUMP_MIB, Saved, read_objects
-from numafit_kubectl.snapshot import Snapshot
-from numafit_scheduler.cache.index import Feed
+from numafit_kubectl.snapshot import Gap, Snapshot
+from numafit_scheduler.simulation import (
+    Feed,
+)
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def load_dump(snapshot: Snapshot, files: Sequence[str]) -> None:
         for key in sorted(latest):
             _put(feed, latest[key])
         if not objects:
-            snapshot.gaps[feed.path] = f"the dump has no {plural_of(feed.path)}"
+            snapshot.gaps[feed.path] = Gap.NOT_IN_DUMP
     snapshot.review()
 
 

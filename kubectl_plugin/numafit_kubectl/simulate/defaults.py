@@ -8,7 +8,9 @@ from numafit.kube.objects import NODES_PATH, Fields, Object
 from numafit.kube.storage import CLASSES_PATH
 from numafit.quantity import Quantity, parse_milli
 from numafit.resources import CPU, MEMORY, is_extended, is_memory
-from numafit_scheduler.cache.index import Feed
+from numafit_scheduler.simulation import (
+    Feed,
+)
 
 Json = dict[str, Any]
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import RenderableType
 from rich.text import Text
 
-from numafit_kubectl.causes import Cause, causes_of, draw_causes, lead_of
-from numafit_kubectl.simulate.rehearsal import Rehearsal
+from numafit_kubectl.causes import Cause, causes_of, draw_causes, summary_of
 from numafit_kubectl.simulate.submission import Submission
 from numafit_kubectl.simulate.workloads import Workload
 from numafit_kubectl.snapshot import Snapshot
@@ -24,7 +23,9 @@ from numafit_kubectl.terminal import (
     some_of,
     zones_text,
 )
-from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.simulation import (
+    PodInfo,
+)
 
 PLACES_NAMED = 6
 
@@ -40,6 +41,7 @@ class Shortfall(Result, frozen=True):
     reason: str
     message: str
     causes: list[Cause]
+    summary: str
 
 
 class Outcome(Result, frozen=True):
@@ -62,36 +64,33 @@ class Forecast(Result, frozen=True):
 
 
 def forecast(snapshot: Snapshot, submission: Submission) -> Forecast:
-    snapshot.end_waits(unsettled_too=False)
-    rehearsal = Rehearsal(snapshot)
-    rehearsal.run()
-    outcomes = [_outcome(snapshot, rehearsal, *each) for each in submission.workloads]
-    notes = submission.notes + list(_notes(submission, rehearsal))
+    snapshot.run()
+    outcomes = [_outcome(snapshot, *each) for each in submission.workloads]
+    notes = submission.notes + list(_notes(submission, snapshot))
     return Forecast(sum(o.pods for o in outcomes), sum(o.fit for o in outcomes), outcomes, notes, snapshot.warnings())
 
 
-def _outcome(snapshot: Snapshot, rehearsal: Rehearsal, workload: Workload, pods: list[PodInfo]) -> Outcome:
-    placed = [Landing(pod.name, pod.node, rehearsal.zones[pod]) for pod in pods if pod in rehearsal.zones]
+def _outcome(snapshot: Snapshot, workload: Workload, pods: list[PodInfo]) -> Outcome:
+    placed = [Landing(pod.name, pod.node, snapshot.zones[pod]) for pod in pods if pod in snapshot.zones]
     waiting: dict[str, Shortfall] = {}
     for pod in pods:
-        if failure := rehearsal.failures.get(pod):
+        if failure := snapshot.failures.get(pod):
             if failure.message not in waiting:
-                waiting[failure.message] = Shortfall(
-                    [], failure.reason, failure.message, causes_of(failure, snapshot.cluster)
-                )
+                causes, summary = causes_of(failure, snapshot), summary_of(failure)
+                waiting[failure.message] = Shortfall([], failure.reason, failure.message, causes, summary)
             waiting[failure.message].pods.append(pod.name)
     units = set(map(snapshot.cluster.unit_of, pods))
-    victims = sorted(victim.key for victim, unit in rehearsal.victims.items() if unit in units)
+    victims = sorted(victim.key for victim, unit in snapshot.victims.items() if unit in units)
     names = (workload.kind, workload.metadata["namespace"], workload.source.name)
     return Outcome(*names, len(pods), len(placed), placed, list(waiting.values()), victims)
 
 
-def _notes(submission: Submission, rehearsal: Rehearsal) -> Iterator[str]:
+def _notes(submission: Submission, snapshot: Snapshot) -> Iterator[str]:
     for workload, pods in submission.workloads:
         if pods and not pods[0].demand.may_be_zoned:
             yield f'{workload.kind} "{workload.source.name}" gets no zone: it is not Guaranteed and has no device'
     submitted = {pod for _, pods in submission.workloads for pod in pods}
-    if others := [pod.key for pod in rehearsal.zones if pod not in submitted]:
+    if others := [pod.key for pod in snapshot.zones if pod not in submitted]:
         yield f"room also goes to pods that are waiting already: {some_of(others, 3)}"
 
 
@@ -112,7 +111,7 @@ def draw(result: Forecast, wide: bool) -> Iterator[RenderableType]:
             yield from (Text(), plain(f"{_title(outcome)} would preempt {names}", POOR))
         for shortfall in outcome.waiting:
             yield from (Text(), plain(f"{_title(outcome)}: {counted(len(shortfall.pods), 'pod')} would wait", STRONG))
-            if lead := lead_of(shortfall.message):
+            if lead := shortfall.summary:
                 yield indented(plain(lead[0].upper() + lead[1:]))
             yield from draw_causes(shortfall.causes, wide)
     yield Text()

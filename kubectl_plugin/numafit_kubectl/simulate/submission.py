@@ -16,12 +16,10 @@ from numafit_kubectl.saved.files import Saved
 from numafit_kubectl.simulate.defaults import Defaults, Json
 from numafit_kubectl.simulate.workloads import CONTROLLERS, Workload, read_workload, tolerate_as_daemon
 from numafit_kubectl.snapshot import Snapshot
-from numafit_scheduler.cache.columns import slots_of
-from numafit_scheduler.cache.index import Feed
-from numafit_scheduler.cache.indexes.node_labels import NodeLabels
-from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.rules.node_affinity import selected_nodes
-from numafit_scheduler.rules.taints import NodeTaints
+from numafit_scheduler.simulation import (
+    Feed,
+    PodInfo,
+)
 
 MAX_PODS = 150_000  # as many as Kubernetes supports in a cluster
 
@@ -39,7 +37,6 @@ class Submission:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._cluster, self._defaults = snapshot, snapshot.cluster, Defaults()
-        self._labels, self._taints = self._cluster.index(NodeLabels), self._cluster.index(NodeTaints)
         self._claims: set[str] = set()
         self._serial = count()
         self.workloads: list[tuple[Workload, list[PodInfo]]] = []
@@ -95,7 +92,7 @@ class Submission:
     def _put_pods(self, workload: Workload) -> list[PodInfo]:
         model = self._model(workload)
         if workload.kind == "DaemonSet":
-            specs = [_pinned(model.spec, name) for name in self._daemon_nodes(model.spec)]
+            specs = [_pinned(model.spec, name) for name in self._snapshot.nodes_for_daemon(model.spec)]
         else:
             specs = [model.spec] * workload.count
         pods, namespace, stem = [], model.metadata.namespace, workload.source.name.rstrip("-")
@@ -148,11 +145,6 @@ class Submission:
         added = [{"name": v, "persistentVolumeClaim": {"claimName": f"{v}-{name}"}} for v in workload.claims]
         kept = tuple(volume for volume in pod.spec.volumes if volume.name not in workload.claims)
         return replace(pod, spec=replace(pod.spec, volumes=kept + msgspec.convert({"volumes": added}, PodSpec).volumes))
-
-    def _daemon_nodes(self, spec: PodSpec) -> list[str]:
-        selected, repelling = selected_nodes(self._labels, spec), self._taints.untolerated(spec.tolerations, soft=False)
-        nodes = self._cluster.present if selected is None else selected
-        return sorted(self._cluster.slots[s].name for s in slots_of(nodes) if repelling is None or not repelling[s])
 
     def _identity(self) -> dict[str, str]:
         """Younger than anything in the cluster, and in the order of the input."""

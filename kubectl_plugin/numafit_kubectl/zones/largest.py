@@ -8,23 +8,24 @@ from numafit.kube.objects import Container, PodSpec, Resources
 from numafit.policy import TopologyPolicy
 from numafit.resources import CPU, MEMORY, PODS
 from numafit.zones import NodeState
-from numafit_scheduler.cache.indexes.totals import Totals
-from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.ledger import Fit
-from numafit_scheduler.rules.numa.columns import pinned_free
+from numafit_scheduler.simulation import (
+    Fit,
+    NodeInfo,
+    pinned_free,
+)
 
 MAX_COMBINED = 4  # with more zones than this, only the roomiest are tried together
 
 Size = dict[str, int]  # whole CPUs, bytes of memory, and devices
 
 
-def largest_pods(node: NodeInfo, totals: Totals) -> list[Size]:
+def largest_pods(node: NodeInfo, free: Mapping[str, int]) -> list[Size]:
     """Most CPUs first. None of them is within another, and the scheduler's own verdict has passed each."""
-    if node.states is None or totals.free[PODS][node.slot] < 1:
+    if node.states is None or free.get(PODS, 0) < 1:
         return []
     state = node.states.expected
     resources = [CPU, MEMORY, *state.machine.device_index]
-    in_node = {resource: int(totals.free[resource][node.slot]) for resource in resources}
+    in_node = {resource: free.get(resource, 0) for resource in resources}
     in_node[CPU] //= 1000
     found: list[Size] = []
     for room in _largest_first(_rooms(state, in_node)):

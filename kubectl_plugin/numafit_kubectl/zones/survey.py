@@ -13,11 +13,10 @@ from numafit.zones import Holding, Machine, NodeState
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import Result
 from numafit_kubectl.zones.largest import Size, largest_pods
-from numafit_scheduler.cache.columns import slots_of
-from numafit_scheduler.cache.indexes.node_labels import NodeLabels
-from numafit_scheduler.cache.indexes.totals import Totals
-from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.ledger.ledger import is_api_uid
+from numafit_scheduler.simulation import (
+    NodeInfo,
+    is_api_uid,
+)
 
 COLLECTIONS = (NODES_PATH, NRT_PATH, PODS_PATH)
 
@@ -65,9 +64,8 @@ class Survey(Result, frozen=True):
 
 
 def survey(snapshot: Snapshot, names: Sequence[str] = (), selector: Sequence[Requirement] = ()) -> Survey:
-    cluster = snapshot.cluster
     snapshot.require(NRT_PATH)
-    chosen = (cluster.slots[slot] for slot in slots_of(cluster.index(NodeLabels).match_all(selector)))
+    chosen = snapshot.nodes_matching(selector)
     nodes = sorted((node for node in chosen if node.name in (names or [node.name])), key=lambda node: node.name)
     return Survey([_node_zones(snapshot, node) for node in nodes], snapshot.warnings())
 
@@ -91,7 +89,7 @@ def _node_zones(snapshot: Snapshot, node: NodeInfo) -> NodeZones:
         _settings(state.machine),
         _zones(state),
         sorted(_holders(node, report, knows_pods), key=lambda holder: (not holder.zones, holder.zones, holder.pod)),
-        largest_pods(node, snapshot.cluster.index(Totals)),
+        largest_pods(node, snapshot.free(node)),
     )
 
 

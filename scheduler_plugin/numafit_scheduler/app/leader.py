@@ -15,11 +15,10 @@ import msgspec
 
 from numafit.errors import SetupError
 from numafit.kube.client import Api, ApiError, UnknownPath, collection_path, object_path
+from numafit.kube.objects import LEASES_PATH
 from numafit.kube.salvage import decode_object
 from numafit.options import duration
 from numafit_scheduler.config import LeaderElection
-
-LEASES_PATH = "/apis/coordination.k8s.io/v1/leases"
 
 log = logging.getLogger(__name__)
 

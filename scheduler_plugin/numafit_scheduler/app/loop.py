@@ -1,4 +1,4 @@
-"""The scheduler's loop: cluster state -> queue -> plan a unit -> commit -> bind."""
+"""The asyncio loop: it drives the cycle a slice at a time, and hands each decision to the effects."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from math import inf
 
 from numafit.service import run_together
-from numafit_scheduler.cache.events import Event, EventKind, Unit
+from numafit_scheduler.cache.events import ClusterEvent, Event, Unit
 from numafit_scheduler.cache.indexes.reservations import Reservations
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.config import Config
@@ -41,12 +41,11 @@ class Scheduler:
         self._planner, self._cluster, self._clock = planner, planner.cluster, planner.cluster.clock
         self._cycle = Cycle(planner, config.backoff_seconds, safety_net_seconds, SEARCH_SLICE_SECONDS)
         self.metrics = metrics = Metrics(planner, self._cycle.queue)
-        self.binder = Binder(planner, writer, self._bound, self._failed)
+        self.binder = Binder(self._cluster, writer, self._bound, self._failed)
         self._recorder = EventRecorder(writer.another(), self.binder.idle, metrics.dropped_events.inc)
         self._controller = PodGroupController(planner, writer, self._recorder, metrics)
-        self._preemptor = Preemptor(
-            self._cluster.index(Reservations), writer, self._recorder, metrics, self._preemption_failed
-        )
+        reservations = self._cluster.index(Reservations)
+        self._preemptor = Preemptor(reservations, writer, self._recorder, metrics, self._preemption_failed)
         self._audit = PolicyAudit(self._cluster, self._recorder, metrics)
         metrics.unwritten.set_function(lambda: self._recorder.backlog)
         metrics.incomplete_gangs.set_function(lambda: len(self._controller.incomplete))
@@ -117,11 +116,11 @@ class Scheduler:
                 self._cluster.on_error("event")
 
     def _hear(self, event: Event) -> None:
-        if event.kind is EventKind.ZONES and event.node:
+        if event.kind is ClusterEvent.ZONES and event.node:
             self.binder.hear_of(event.node)
             if self._enabled:
                 self._audit.look_at(event.node)
-        elif event.kind is EventKind.POD_REFUSED and event.pod:
+        elif event.kind is ClusterEvent.POD_REFUSED and event.pod:
             if self._leading:
                 self._refused(event.pod)
             else:
@@ -133,7 +132,7 @@ class Scheduler:
         if decision.attempt:
             for placement in decision.attempt.placements:
                 self.binder.submit(placement)
-            self.metrics.count_attempt(decision.unit, decision.attempt, decision.started, decision.elapsed)
+            self.metrics.count_attempt(decision, decision.attempt)
         if decision.preemption:
             self._preemptor.submit(decision.preemption)
         if decision.failures:
@@ -148,14 +147,14 @@ class Scheduler:
                 if failure.reason is Reason.SCHEDULER_ERROR:
                     self.metrics.count_error(pod)
         if isinstance(unit, Gang) and failures[0].reason is not Reason.SCHEDULER_ERROR:
-            self._controller.held(unit, failures[0])
+            self._controller.note_failure(unit, failures[0])
 
     def _preemption_failed(self, unit: Unit, message: str) -> None:
         self._tell(unit, [self._cycle.fail(unit, self._planner.pending(unit), message)])
         self._stirred.set()
 
     def _bound(self, pod: PodInfo, node: NodeInfo) -> None:
-        self.metrics.count_bind(pod)
+        self.metrics.count_bind(pod, self._cycle.queue.queued_pods.pop(pod, None))
         note = f"Successfully assigned {pod.key} to {node.name}{_in_zones(pod)}"
         log.debug("%s", note, extra={"pod": pod.key, "node": node.name})
         self._recorder.about_pod(pod, ApiEvent("Scheduled", "Binding", note, warning=False))

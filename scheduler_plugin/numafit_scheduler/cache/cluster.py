@@ -2,7 +2,7 @@
 
 import heapq
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from math import inf
 from typing import Any, TypeVar
 
@@ -10,17 +10,18 @@ import numpy as np
 
 from numafit.kube.objects import NODES_PATH, POD_GROUPS_PATH, PODS_PATH, Metadata, Node, Pod, PodGroup
 from numafit.nrt import NRT_PATH, MalformedReport, Nrt, decode
+from numafit.nrt.decode import KoordinatorReport
 from numafit_scheduler.cache.columns import Mask, Table
-from numafit_scheduler.cache.events import Event, EventKind, Unit
-from numafit_scheduler.cache.index import Feed, Index
+from numafit_scheduler.cache.events import ClusterEvent, Event, Unit
+from numafit_scheduler.cache.hooks import Assumption, Feed, Hooks
 from numafit_scheduler.cache.node import EXISTS, READY, NodeInfo
 from numafit_scheduler.cache.time_limit import TimeLimit
+from numafit_scheduler.gangs import pod_group
 from numafit_scheduler.gangs.gang import Gang
-from numafit_scheduler.ledger import Ledger, PossibleStates
-from numafit_scheduler.ledger.ledger import MALFORMED
+from numafit_scheduler.ledger import Distrust, Ledger, PossibleStates, Untrusted
 from numafit_scheduler.pod import PodInfo
 
-AnyIndex = TypeVar("AnyIndex", bound=Index)
+AnyIndex = TypeVar("AnyIndex", bound="Index")
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +35,15 @@ class ClusterState:
         self.slots: dict[int, NodeInfo] = {}
         self.pods: dict[str, PodInfo] = {}
         self.gangs: dict[str, Gang] = {}
+        self.assumptions: dict[PodInfo, Sequence[Assumption]] = {}  # of pods that are placed and not yet seen bound
         self.size = 8  # the length of every column
         self.present: Mask = np.zeros(self.size, np.bool_)  # the slots that have a Node
         self.on_change: Callable[[], None] = lambda: None
         self.on_error: Callable[[str], None] = lambda stage: None
         self.time_limit = TimeLimit()
         self._interval = other_exporter_interval
-        self._indexes: dict[type[Index], Index] = {}
-        self._hooks: dict[str, list[Callable[..., None]]] = {name: [] for name in _HOOKS}
+        self._indexes: dict[type[Hooks], Hooks] = {}
+        self._hooks: dict[str, list[Callable[..., None]]] = {name: [] for name in vars(Hooks) if name[0] != "_"}
         self._tables: list[Table[Any]] = []
         self._free_slots: list[int] = []
         self._events: list[Event] = []
@@ -54,7 +56,7 @@ class ClusterState:
         if kind not in self._indexes:
             index = self._indexes[kind] = kind(self)
             for name, hooks in self._hooks.items():
-                if getattr(kind, name) is not getattr(Index, name):
+                if getattr(kind, name) is not getattr(Hooks, name):
                     hooks.append(getattr(index, name))
         return self._indexes[kind]  # type: ignore[return-value]
 
@@ -64,14 +66,7 @@ class ClusterState:
 
     def feeds(self) -> Iterator[Feed]:
         yield Feed(NODES_PATH, Node, self.put_node, self.drop_node)
-        yield Feed(
-            NRT_PATH,
-            Nrt,
-            self.put_nrt,
-            self.drop_nrt,
-            lambda m, reason: self._put_bad_nrt(m.name, reason),
-            optional=True,
-        )
+        yield Feed(NRT_PATH, Nrt, self.put_nrt, self.drop_nrt, self._put_bad_nrt, optional=True)
         yield Feed(PODS_PATH, Pod, self.put_pod, self.drop_pod)
         yield Feed(POD_GROUPS_PATH, PodGroup, self.put_group, self.drop_group, self._put_bad_group, optional=True)
         for index in self._indexes.values():
@@ -110,7 +105,7 @@ class ClusterState:
             ledger.review(self.clock())
         except Exception as error:  # an NRT can be well formed and still describe no real machine
             log.exception("cannot use the NRT %s", node.name)
-            ledger.drop_report(f"{MALFORMED}: {error!r}")
+            ledger.drop_report(Distrust(Untrusted.MALFORMED, repr(error)))
             ledger.review(self.clock())
         self._review_at_deadline(node)
         states, delays = ledger.states if node.ready else None, ledger.delays
@@ -120,7 +115,7 @@ class ClusterState:
         if has_news:
             node.news, node.standing = node.news + 1, standing
             self.set_states(node, states)
-            self.announce(Event(EventKind.ZONES, node))
+            self.announce(Event(ClusterEvent.ZONES, node))
         for hook in self._hooks["ledger_reviewed"]:
             hook(node, has_news)
         if not node.exists and ledger.empty:
@@ -150,22 +145,23 @@ class ClusterState:
         try:
             report = decode(nrt)
         except MalformedReport as error:
-            self._put_bad_nrt(nrt.metadata.name, str(error))
+            distrust = Distrust(Untrusted.MALFORMED, str(error), isinstance(error, KoordinatorReport))
+            self._ledger(nrt.metadata.name).drop_report(distrust)
         else:
             self._ledger(nrt.metadata.name).put_report(report)
 
     def drop_nrt(self, name: str) -> None:
         self._ledger(name).drop_report()
 
-    def _put_bad_nrt(self, name: str, reason: str) -> None:
-        self._ledger(name).drop_report(f"{MALFORMED}: {reason}")
+    def _put_bad_nrt(self, metadata: Metadata, problem: str) -> None:
+        self._ledger(metadata.name).drop_report(Distrust(Untrusted.MALFORMED, problem))
 
     def _update_node(self, node: NodeInfo, now: Node | None) -> None:
         if fields := node.update(now):
             self.present[node.slot] = node.exists
             for hook in self._hooks["node_changed"]:
                 hook(node, fields)
-            self.announce(Event(EventKind.NODE, node, keys=fields))
+            self.announce(Event(ClusterEvent.NODE, node, keys=fields))
         if EXISTS in fields or READY in fields or not node.exists:
             self._unreviewed[node] = None
 
@@ -216,9 +212,10 @@ class ClusterState:
             if pod.node:
                 self._depart(pod)
                 self._ledger(pod.node).drop(pod, self.clock())
+            self.assumptions.pop(pod, None)
             pod.terminating, pod.assumed, pod.nominated, nominated = True, False, "", pod.nominated
             self._renominate(pod, nominated)
-            self.announce(Event(EventKind.UNIT, unit=pod))
+            self.announce(Event(ClusterEvent.UNIT, unit=pod))
             self._leave(pod, pod.group)
 
     def withdraw(self, pod: PodInfo) -> None:
@@ -226,9 +223,10 @@ class ClusterState:
         if pod.assumed and self.pods.get(pod.key) is pod:
             self._depart(pod)
             self._ledger(pod.node).cancel(pod)
+            self.assumptions.pop(pod, None)
             pod.node, pod.assumed, pod.in_turn, pod.placement = "", False, False, None
             self._renominate(pod, pod.nominated)
-            self._announce_unit(pod)
+            self.announce_unit(pod)
 
     def take_turn(self, pod: PodInfo) -> None:
         """A member that waited for its turn is about to be bound."""
@@ -239,10 +237,10 @@ class ClusterState:
     def unit_of(self, pod: PodInfo) -> Unit:
         return self.gangs.get(pod.group, pod)
 
-    def _announce_unit(self, pod: PodInfo) -> None:
+    def announce_unit(self, pod: PodInfo) -> None:
         if gang := self.gangs.get(pod.group):
             gang.update(pod)
-        self.announce(Event(EventKind.UNIT, pod=pod, unit=gang or pod))
+        self.announce(Event(ClusterEvent.UNIT, pod=pod, unit=gang or pod))
 
     def _update_placed(self, pod: PodInfo, now: Pod) -> None:
         if now.spec.node_name not in ("", pod.node):  # someone else's bind came first
@@ -263,12 +261,15 @@ class ClusterState:
         elif before != (pod.phase, pod.admitted, pod.grace_seconds) or pod.refused != was_refused:
             self._ledger(pod.node).put(pod, self.clock())
             if pod.group:
-                self._announce_unit(pod)
+                self.announce_unit(pod)
         if was_assumed and not pod.assumed:
             node = self.nodes[pod.node]
+            for assumption in self.assumptions.pop(pod, ()):
+                if pod in node.pods:
+                    assumption.forget()
             node.ledger.put(pod, self.clock())  # this changes none of its possible states, so it is spared a review
             self._review_at_deadline(node)
-            self.announce(Event(EventKind.POD_BOUND, node, pod, keys=(pod.uid,)))
+            self.announce(Event(ClusterEvent.POD_BOUND, node, pod, keys=(pod.uid,)))
         if not was_refused:
             self._note_refusal(pod)
 
@@ -276,14 +277,14 @@ class ClusterState:
         """After a relist or a restart, a pod can be refused already when it is first seen on its node."""
         if pod.refused and pod.placement and pod.node:
             self._ledger(pod.node).ban(pod, self.clock())
-            self.announce(Event(EventKind.POD_REFUSED, self.nodes[pod.node], pod))
+            self.announce(Event(ClusterEvent.POD_REFUSED, self.nodes[pod.node], pod))
 
     def _update(self, pod: PodInfo, now: Pod) -> None:
         group, nominated = pod.group, pod.nominated
         pod.update(now)
         self._renominate(pod, nominated)
         if pod.group != group:
-            self.announce(Event(EventKind.UNIT, unit=pod))
+            self.announce(Event(ClusterEvent.UNIT, unit=pod))
             self._leave(pod, group)
             self._join(pod)
 
@@ -297,25 +298,33 @@ class ClusterState:
             pod.node = name
             if not pod.finished:
                 self.attach(pod, self.nodes[name])
-                self.announce(Event(EventKind.POD_ARRIVED, self.nodes[name], pod))
-        self._announce_unit(pod)
+                self.announce(Event(ClusterEvent.POD_ARRIVED, self.nodes[name], pod))
+        self.announce_unit(pod)
 
     def _depart(self, pod: PodInfo) -> None:
         if pod in (node := self.nodes[pod.node]).pods:
             self.detach(pod, node)
-            self.announce(Event(EventKind.POD_LEFT, node, pod, keys=(pod.uid,)))
+            self.announce(Event(ClusterEvent.POD_LEFT, node, pod, keys=(pod.uid,)))
 
     # The steps that a trial takes too. They raise no events.
 
     def attach(self, pod: PodInfo, node: NodeInfo) -> None:
         node.pods[pod] = None
+        for assumption in self.assumptions.get(pod, ()):
+            assumption.assume()
         for hook in self._hooks["pod_added"]:
             hook(pod, node)
 
     def detach(self, pod: PodInfo, node: NodeInfo) -> None:
         del node.pods[pod]
+        for assumption in self.assumptions.get(pod, ()):
+            assumption.forget()
         for hook in self._hooks["pod_removed"]:
             hook(pod, node)
+
+    def note_commit(self, node: NodeInfo, was_settled: bool) -> None:
+        for hook in self._hooks["pod_committed"]:
+            hook(node, was_settled)
 
     def set_states(self, node: NodeInfo, states: PossibleStates | None) -> None:
         node.states = states
@@ -326,14 +335,14 @@ class ClusterState:
 
     def put_group(self, group: PodGroup) -> None:
         gang = self._gang(group.metadata.key)
-        before = gang.group
-        gang.set_group(group)
-        if before is None or _terms(before) != _terms(group):
-            self.announce(Event(EventKind.UNIT, unit=gang))
+        before = gang.spec
+        gang.declare(pod_group.spec_of(group), group)
+        if before != gang.spec:
+            self.announce(Event(ClusterEvent.UNIT, unit=gang))
 
     def drop_group(self, key: str, problem: str = "") -> None:
         gang = self._gang(key)
-        gang.set_group(None, problem)
+        gang.declare(None, problem=problem)
         self._touch(gang)
 
     def _put_bad_group(self, metadata: Metadata, reason: str) -> None:
@@ -354,17 +363,17 @@ class ClusterState:
         return self.gangs.get(key) or self.gangs.setdefault(key, Gang(key))
 
     def _touch(self, gang: Gang, member: PodInfo | None = None) -> None:
-        if not (gang.group or gang.problem or gang.members):
+        if not (gang.spec or gang.problem or gang.members):
             del self.gangs[gang.key]
-        self.announce(Event(EventKind.UNIT, pod=member, unit=gang))
+        self.announce(Event(ClusterEvent.UNIT, pod=member, unit=gang))
 
 
 def _placing_terms(pod: PodInfo) -> object:
     return pod.spec, pod.labels, pod.annotations, pod.problem, pod.pending
 
 
-def _terms(group: PodGroup) -> object:
-    return group.metadata.uid, group.metadata.annotations, group.spec
+class Index(Hooks):
+    """A rule's own view of the cluster. `ClusterState.index` makes it once, for all profiles."""
 
-
-_HOOKS = ("node_changed", "ledger_reviewed", "states_changed", "pod_added", "pod_removed", "nomination_changed")
+    def __init__(self, cluster: ClusterState) -> None:
+        self.cluster = cluster

@@ -13,6 +13,10 @@ Unit = PodInfo | Gang  # what is queued and planned as one
 
 
 class EventKind(Enum):
+    """A rule that watches objects of its own declares their events in a subclass, in its own folder."""
+
+
+class ClusterEvent(EventKind):
     NODE = auto()  # added, removed, or changed. The keys name the fields, and each label by its own key
     ZONES = auto()  # a node's ledger has news
     POD_ARRIVED = auto()  # on a node. A change of its labels or requests is a departure and an arrival
@@ -20,10 +24,6 @@ class EventKind(Enum):
     POD_BOUND = auto()  # the watch has shown a bind of ours. The key is the pod's UID
     POD_REFUSED = auto()  # by its kubelet, though numafit bound it
     RESERVATION_ENDED = auto()
-    NAMESPACE = auto()  # added, or changed in labels
-    VOLUME_CLAIM = auto()  # a PersistentVolumeClaim, or its volume or its class. The key names the claim
-    STORAGE = auto()  # more is on offer: a free volume, or a driver's capacity
-    ATTACH_ROOM = auto()  # a node's limits have changed, or a volume has been detached
     UNIT = auto()  # a pod that is to be placed, or a gang's group. If one member of a gang changed, `pod` is that
 
 

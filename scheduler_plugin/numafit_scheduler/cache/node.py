@@ -5,11 +5,9 @@ from math import inf
 from numafit.demand import Demand
 from numafit.kube.objects import Node, Taint
 from numafit.resources import parse_total
-from numafit_scheduler.ledger import Ledger, PossibleStates, Prediction, Wait, predict
-from numafit_scheduler.ledger.ledger import STALLED
+from numafit_scheduler.ledger import Distrust, Ledger, PossibleStates, Prediction, Untrusted, Wait, predict
 from numafit_scheduler.pod import PodInfo
 
-NOT_READY = "the node is not Ready"
 BANNED = "the kubelet has refused a pod like this one, and its zones have not changed since"
 
 # The fields of a Node besides its labels. No label's key can start with a slash.
@@ -54,14 +52,14 @@ class NodeInfo:
         return changed
 
     @property
-    def distrust(self) -> str:
+    def distrust(self) -> Distrust | None:
         """Why it takes no zoned pods, if it does not."""
-        ledger = self.ledger
-        return ledger.distrust or (NOT_READY if not self.ready else STALLED if ledger.delays.stalled else "")
+        state = Untrusted.NOT_READY if not self.ready else Untrusted.STALLED if self.ledger.delays.stalled else None
+        return self.ledger.distrust or (Distrust(state) if state else None)
 
     def predict(self, demand: Demand, takes_turns: bool = False) -> Prediction:
         if self.states is None or self.ledger.delays.stalled:
-            return Wait(self.distrust)
+            return Wait(str(self.distrust))
         if self.ledger.is_banned(demand):
             return Wait(BANNED)
         return predict(self.states, demand, takes_turns)

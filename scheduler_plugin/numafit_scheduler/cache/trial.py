@@ -1,16 +1,16 @@
 """The scratch copy on which a unit is planned. Copying thousands of nodes would be slow, so it is an undo log."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from msgspec import Struct
 
 from numafit_scheduler.cache.cluster import ClusterState
-from numafit_scheduler.cache.events import Event, EventKind
+from numafit_scheduler.cache.events import ClusterEvent, Event
+from numafit_scheduler.cache.hooks import Assumption
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.ledger import Fit, Flight, PossibleStates
 from numafit_scheduler.pod import PlacementAnnotation, PodInfo
-from numafit_scheduler.rules.numa.waits import Waits
 
 
 class Placement(Struct, frozen=True, gc=False):
@@ -47,8 +47,10 @@ class Trial:
     def placements(self) -> list[Placement]:
         return [step for step in self._steps if isinstance(step, Placement)]
 
-    def place(self, pod: PodInfo, node: NodeInfo) -> None:
+    def place(self, pod: PodInfo, node: NodeInfo, assumptions: Sequence[Assumption] = ()) -> None:
         states, fit = node.states, None
+        if assumptions:
+            self._cluster.assumptions[pod] = assumptions
         if states and states.reported.machine.is_zoned(pod.demand):
             prediction = node.predict(pod.demand, bool(pod.group))
             fit = prediction if isinstance(prediction, Fit) else None
@@ -75,6 +77,7 @@ class Trial:
             step = self._steps.pop()
             if isinstance(step, Placement):
                 self._cluster.detach(step.pod, step.node)
+                self._cluster.assumptions.pop(step.pod, None)
             else:
                 for pod in step.gone:
                     self._cluster.attach(pod, step.node)
@@ -93,13 +96,13 @@ class Trial:
             pod, node, fit = placement.pod, placement.node, placement.fit
             zones = placement.basis.reported.machine.ids(fit.zones) if fit and placement.basis else ()
             gang = cluster.gangs.get(pod.group)
-            group = gang.group.metadata.uid if gang and gang.group else ""
+            group = gang.spec.uid if gang and gang.spec else ""
             pod.placement = PlacementAnnotation(1, node.ledger.sequence + 1, tuple(zones), group)
             pod.node, pod.assumed, pod.in_turn = node.name, True, bool(fit and fit.in_turn)
-            node.ledger.put(pod, now := cluster.clock())
+            node.ledger.put(pod, cluster.clock())
             if gang:
                 gang.update(pod)
             if fit and placement.basis:
-                cluster.index(Waits).note_flight(node, placement.basis.settled, now)
-            cluster.announce(Event(EventKind.POD_ARRIVED, node, pod))
+                cluster.note_commit(node, placement.basis.settled)
+            cluster.announce(Event(ClusterEvent.POD_ARRIVED, node, pod))
         return placements

@@ -16,11 +16,11 @@ from numafit.backoff import Backoff
 from numafit.kube.client import NO_VERDICT, ApiError, object_path
 from numafit.kube.objects import PLACEMENT_ANNOTATION, PODS_PATH, Pod
 from numafit.kube.salvage import decode_object
+from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.cache.trial import Placement
 from numafit_scheduler.effects.writer import Writer
 from numafit_scheduler.ledger import Fit, Wait, predict
-from numafit_scheduler.planning.planner import Planner
 from numafit_scheduler.pod import PodInfo
 
 MAX_REQUESTS = 32
@@ -44,12 +44,12 @@ class _Job(Struct, gc=False):
 class Binder:
     def __init__(
         self,
-        planner: Planner,
+        cluster: ClusterState,
         writer: Writer,
         on_bound: Callable[[PodInfo, NodeInfo], None],
         on_failed: Callable[[PodInfo, str], None],
     ) -> None:
-        self._planner, self._cluster, self._writer = planner, planner.cluster, writer
+        self._cluster, self._writer = cluster, writer
         self._on_bound, self._on_failed = on_bound, on_failed
         self._lines: dict[NodeInfo, deque[_Job]] = {}
         self._news: dict[NodeInfo, asyncio.Event] = {}
@@ -97,8 +97,8 @@ class Binder:
     async def _carry_out(self, job: _Job) -> None:
         pod, node = job.placement.pod, job.placement.node
         try:
-            for rule in self._planner.placer_of(pod).preparers:
-                await rule.prepare(pod, node, self._writer)
+            for assumption in self._cluster.assumptions.get(pod, ()):
+                await assumption.prepare(self._writer)
             if await self._is_cleared(job):
                 await self._bind(pod, node)
                 self._on_bound(pod, node)
@@ -113,7 +113,7 @@ class Binder:
                 self._on_failed(pod, f"cannot bind to {node.name}: {error}")
 
     async def _is_cleared(self, job: _Job) -> bool:
-        """Predicts its admission again if its node has news. A gang member waits for its turn; another pod is planned anew."""
+        """Predicts again if the node has news. A gang member waits for its turn, and another pod is planned anew."""
         pod, node, fit = job.placement.pod, job.placement.node, job.placement.fit
         self._cluster.review_node(node)
         if fit is None or (not fit.in_turn and node.news == job.news):

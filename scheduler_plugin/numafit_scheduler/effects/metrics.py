@@ -1,7 +1,6 @@
 """The scheduler's metrics, under kube-scheduler's names where it has one."""
 
-from collections import Counter as Multiset
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -10,26 +9,15 @@ from prometheus_client.registry import Collector
 
 from numafit.admission import Reason as KubeletReason
 from numafit.kube.client import Api
-from numafit_scheduler.cache.events import Unit
 from numafit_scheduler.cache.indexes.reservations import Reservations
-from numafit_scheduler.cache.node import NOT_READY
+from numafit_scheduler.cycle import Decision
 from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.gangs.gang import Gang
-from numafit_scheduler.ledger.ledger import MALFORMED, NO_REPORT, OVERDUE, STALE, STALLED
+from numafit_scheduler.ledger import Untrusted
 from numafit_scheduler.planning.planner import Plan, Planner
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.queue.queue import Queue
+from numafit_scheduler.queue.queue import Queue, QueuedPod
 from numafit_scheduler.rules.numa.policy_index import NumaPolicies
-
-_DISTRUST = {
-    "": "trusted",
-    NO_REPORT: "missing",
-    MALFORMED: "malformed",
-    STALE: "stale",
-    OVERDUE: "overdue",
-    NOT_READY: "not_ready",
-    STALLED: "stalled",
-}
 
 
 class Metrics(Collector):
@@ -87,29 +75,22 @@ class Metrics(Collector):
                 self._attempts(profile, result)
         registry.register(self)
 
-    def count_attempt(self, unit: Unit, plan: Plan, started: float, elapsed: float) -> None:
-        queue = self._queue
-        self._planning_time.observe(elapsed)
-        if unit in queue.retried_by_timer:
-            queue.retried_by_timer.remove(unit)
+    def count_attempt(self, decision: Decision, plan: Plan) -> None:
+        self._planning_time.observe(decision.elapsed)
+        if decision.was_unprompted:
             self.rescued.inc(len(plan.placements))
-        if isinstance(unit, Gang) and (
-            plan.placements or any(failure.diagnoses or failure.missing for failure in plan.failures)
+        if isinstance(decision.unit, Gang) and (
+            plan.placements or any(f.diagnoses or f.missing for f in plan.failures)
         ):
             self.gang_attempts.labels("scheduled" if plan.placements else "unschedulable").inc()
-        for placement in plan.placements:
-            queued = queue.queued_pod(placement.pod)
-            queued.tried_at, queued.attempts = started, queued.attempts + 1
         for failure in (failure for failure in plan.failures if failure.reason is not Reason.SCHEDULER_ERROR):
             profile = failure.pods[0].spec.scheduler_name
             self._attempts(profile, "unschedulable").inc(len(failure.pods))
-            self._attempt_time(profile, "unschedulable").observe(elapsed)
-            for pod in failure.pods if failure.reason is not Reason.WAITING_FOR_GANG else ():
-                queue.queued_pod(pod).attempts += 1
+            self._attempt_time(profile, "unschedulable").observe(decision.elapsed)
 
-    def count_bind(self, pod: PodInfo) -> None:
+    def count_bind(self, pod: PodInfo, queued: QueuedPod | None) -> None:
         self._attempts(pod.spec.scheduler_name, "scheduled").inc()
-        if queued := self._queue.queued_pods.pop(pod, None):
+        if queued:
             now = self._planner.cluster.clock()
             self._attempt_time(pod.spec.scheduler_name, "scheduled").observe(now - queued.tried_at)
             self._pod_time(queued.attempts if queued.attempts < 15 else "15+").observe(now - queued.since)
@@ -119,37 +100,29 @@ class Metrics(Collector):
         self._attempts(pod.spec.scheduler_name, "error").inc()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        planner, queue = self._planner, self._queue
-        queues: Multiset[str] = Multiset(dict.fromkeys(("active", "backoff", "unschedulable"), 0))
-        queues["gated"] = sum(
-            p.unplaced and not p.pending and planner.is_ours(p) for p in planner.cluster.pods.values()
-        )
-        for name, units in (("active", queue.active), ("backoff", queue.deferred)):
-            queues[name] += sum(len(planner.pending(unit)) for unit in units)
-        held: Multiset[str] = Multiset(dict.fromkeys(Reason, 0))
-        by_zones = 0
+        planner, queue, cluster = self._planner, self._queue, self._planner.cluster
+        gated = sum(pod.unplaced and not pod.pending and planner.is_ours(pod) for pod in cluster.pods.values())
+        active, backoff = (sum(map(planner.count_pending, units)) for units in (queue.active, queue.deferred))
+        queues = {"active": active, "backoff": backoff, "unschedulable": 0, "gated": gated}
+        held, by_zones = dict.fromkeys(map(str, Reason), 0), 0
         for unit, entry in queue.pool.entries.items():
             for failure in entry.failures:
-                queues["unschedulable"] += 0 if unit in queue.active or unit in queue.deferred else len(failure.pods)
+                queues["unschedulable"] += 0 if queue.is_woken(unit) else len(failure.pods)
                 held[failure.reason] += len(failure.pods)
                 by_zones += len(failure.pods) * failure.blocked_by_zones
-        reports: Multiset[str] = Multiset(dict.fromkeys(_DISTRUST.values(), 0))
-        causes = (node.distrust.partition(": ")[0] for node in planner.cluster.nodes.values() if node.exists)
-        reports.update(_DISTRUST.get(cause, "other") for cause in causes)
+        reports = {"trusted": 0} | {state.name.lower(): 0 for state in Untrusted}
+        for distrust in (node.distrust for node in cluster.nodes.values() if node.exists):
+            reports[distrust.state.name.lower() if distrust else "trusted"] += 1
+        evicting = sum(each.evicts for each in self._reservations.by_unit.values())
 
         yield _family("scheduler_pending_pods", "Pods that wait, by queue.", "queue", queues)
-        yield _family(
-            "numafit_scheduler_held_pods", "Pods that found no place, by their condition's reason.", "reason", held
-        )
+        yield _family("numafit_scheduler_held_pods", "Pods in the unschedulable pool, by reason.", "reason", held)
         yield _family("numafit_scheduler_nodes", "Nodes, by the state of their report.", "report", reports)
-        timed_out = Multiset({name: placer.count_timed_out() for name, placer in planner.placers.items()})
+        timed_out = {name: placer.count_timed_out() for name, placer in planner.placers.items()}
         text = "Nodes that have been untrusted for longer than topologyWaitSeconds, and count as not fitting."
         yield _family("numafit_scheduler_timed_out_nodes", text, "profile", timed_out)
-        reservations = Multiset(preemption=0, starvation=0)
-        reservations.update(
-            "preemption" if reservation.evicts else "starvation" for reservation in self._reservations.by_unit.values()
-        )
-        yield _family("numafit_scheduler_claims", "Pods and gangs for which room is kept.", "kind", reservations)
+        kinds = {"preemption": evicting, "starvation": len(self._reservations.by_unit) - evicting}
+        yield _family("numafit_scheduler_claims", "Pods and gangs for which room is reserved.", "kind", kinds)
         text = "CPUs, bytes or devices that are free in exclusive zones."
         yield _family("numafit_scheduler_withheld_resources", text, "resource", self._policies.withheld())
         text = "Pods that fit some node's totals and not its zones. An autoscaler adds no node for them."
@@ -168,7 +141,7 @@ class RequestCounts(Collector):
         yield family
 
 
-def _family(name: str, text: str, label: str, counts: Multiset[str]) -> GaugeMetricFamily:
+def _family(name: str, text: str, label: str, counts: Mapping[str, int]) -> GaugeMetricFamily:
     family = GaugeMetricFamily(name, text, labels=[label])
     for value, count in counts.items():
         family.add_metric([str(value)], count)

@@ -14,11 +14,10 @@ from numafit_scheduler.effects.metrics import Metrics
 from numafit_scheduler.effects.recorder import REPEAT_SECONDS, ApiEvent, EventRecorder
 from numafit_scheduler.effects.writer import Writer
 from numafit_scheduler.gangs.gang import Gang
-from numafit_scheduler.gangs.status import status_of
+from numafit_scheduler.gangs.pod_group import EVICT_ANNOTATION, status_of
 from numafit_scheduler.planning.planner import Failure, Planner
 from numafit_scheduler.pod import PodInfo
 
-EVICT_ANNOTATION = "numafit/evict-incomplete"
 BATCH_SECONDS = 0.5
 RETRY_SECONDS = 5
 
@@ -49,16 +48,16 @@ class PodGroupController:
 
     def look_at(self, gang: Gang) -> None:
         record = self._records.get(gang)
-        if record and not (gang.group and gang.group.metadata.uid == record.uid):
+        if record and not (gang.spec and gang.spec.uid == record.uid):
             del self._records[gang]
             self._changed.pop(gang, None)
             self.incomplete.discard(gang)
-        if gang.group:
-            self._records.setdefault(gang, _Record(gang.group.metadata.uid))
+        if isinstance(gang.declaration, PodGroup):
+            self._records.setdefault(gang, _Record(gang.declaration.metadata.uid))
             self._changed[gang] = None
             self._has_work.set()
 
-    def held(self, gang: Gang, failure: Failure) -> None:
+    def note_failure(self, gang: Gang, failure: Failure) -> None:
         self.look_at(gang)
         if record := self._records.get(gang):
             record.unsaid = failure
@@ -78,9 +77,9 @@ class PodGroupController:
     async def _tend_changed(self) -> None:
         gangs, self._changed = self._changed, {}
         for gang in gangs:
-            if gang.group and (record := self._records.get(gang)):
+            if isinstance(gang.declaration, PodGroup) and (record := self._records.get(gang)):
                 try:
-                    await self._tend(gang, gang.group, record)
+                    await self._tend(gang, gang.declaration, record)
                 except ApiError as error:
                     if error.status != HTTPStatus.NOT_FOUND:
                         log.warning("cannot tend the gang: %s", error, extra={"gang": gang.key})
@@ -92,7 +91,7 @@ class PodGroupController:
     async def _tend(self, gang: Gang, group: PodGroup, record: _Record) -> None:
         member = next(filter(self._planner.is_ours, gang.members), None)
         self._say_why_it_waits(gang, record)
-        await self._watch_partial(gang, group, record, member)
+        await self._watch_partial(gang, record, member)
         # A group whose members all belong to another scheduler is left to that one.
         if member or not gang.members:
             placers = [self._planner.placer_of(member)] if member else self._planner.placers.values()
@@ -111,7 +110,7 @@ class PodGroupController:
                 record.said, record.said_at = (failure.reason, failure.message), self._clock()
                 self._tell(gang, failure.pods[0], ApiEvent("FailedScheduling", "Scheduling", failure.message))
 
-    async def _watch_partial(self, gang: Gang, group: PodGroup, record: _Record, member: PodInfo | None) -> None:
+    async def _watch_partial(self, gang: Gang, record: _Record, member: PodInfo | None) -> None:
         """A member whose bind has not got through does not count, or binds that keep failing would go unnoticed."""
         placed = list(gang.placed())
         bound = sum(not pod.assumed for pod in placed)
@@ -126,7 +125,7 @@ class PodGroupController:
         if (left := record.partial_since + timeout - now) > 0:
             self._look_within(left, gang, record)
             return
-        evicts = group.metadata.annotations.get(EVICT_ANNOTATION) == "true"
+        evicts = gang.spec and gang.spec.evicts_incomplete
         note = f'only {bound} of the {gang.quorum} members of "{gang.name}" have had a node for {timeout:g} s'
         if gang not in self.incomplete:
             self.incomplete.add(gang)
@@ -166,5 +165,5 @@ class PodGroupController:
         self.look_at(gang)
 
     def _tell(self, gang: Gang, member: PodInfo, recorded: ApiEvent) -> None:
-        if gang.group:
-            self._recorder.about_group(gang.group, recorded, member.spec.scheduler_name)
+        if isinstance(gang.declaration, PodGroup):
+            self._recorder.about_group(gang.declaration, recorded, member.spec.scheduler_name)

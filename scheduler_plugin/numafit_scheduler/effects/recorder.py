@@ -14,13 +14,12 @@ from math import inf
 from msgspec import Struct
 
 from numafit.kube.client import NO_VERDICT, STRATEGIC_PATCH, ApiError, collection_path, object_path
-from numafit.kube.objects import PODS_PATH, PodGroup
+from numafit.kube.objects import EVENTS_PATH, PODS_PATH, PodGroup
 from numafit.service import run_together
 from numafit_scheduler.effects.writer import Writer
 from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.pod import SCHEDULED, PodInfo
 
-EVENTS_PATH = "/apis/events.k8s.io/v1/events"
 MAX_EVENTS = 10_000  # of each type
 MAX_NOTE_BYTES = 1024  # the API server's limit
 WRITERS = 4

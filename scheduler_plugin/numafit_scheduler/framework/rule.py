@@ -9,9 +9,9 @@ from msgspec import Struct
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers
 from numafit_scheduler.cache.events import Event, EventKind, Topic
+from numafit_scheduler.cache.hooks import Assumption
 from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.effects.writer import Writer
 from numafit_scheduler.pod import PodInfo
 
 C = TypeVar("C", bound=Hashable)
@@ -54,8 +54,9 @@ class Rule:
     optional: ClassVar[bool] = True  # False for one that no profile can name or disable
     weight: ClassVar[int] = 0
     args_type: ClassVar[type[Args]] = Args
-    event_kinds: ClassVar[frozenset[EventKind]] = frozenset()  # the kinds of event that are put to `should_requeue`
-    counts_room: ClassVar[bool] = False  # it objects only to a node's lack of room, so only that node's events matter
+    event_kinds: ClassVar[frozenset[EventKind]] = frozenset()  # those that can change its answer
+    counts_room: ClassVar[bool] = False  # it rejects only for lack of room, so its events wake the pods that then fit
+    assumes: ClassVar[bool] = False  # `confirm` may return an Assumption
     is_local: ClassVar[bool] = True  # a pod on one node cannot change the answer for another node
 
     def __init__(self, cluster: ClusterState, args: Any) -> None:
@@ -72,8 +73,11 @@ class Rule:
         """Why `filter` left these nodes out. Called only when no node fits. A node may have several rejections."""
         return ()
 
-    def confirm(self, pod: PodInfo, node: NodeInfo) -> Rejection | None:
-        """The test that is too slow for all nodes. It is put to the best ones, until one passes."""
+    def confirm(self, pod: PodInfo, node: NodeInfo) -> Rejection | Assumption | None:
+        """The test that is too slow for all nodes. It is put to the best ones, until one passes.
+
+        A rule that has picked something for the pod, such as a volume, returns that as an Assumption.
+        """
         return None
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
@@ -108,12 +112,13 @@ class Rule:
         """The node fields and labels on which the answer depends. A change to one, on any node, wakes the pod."""
         return ()
 
+    def references(self, pod: PodInfo) -> Iterable[Topic]:
+        """The objects that the pod names. A change to one wakes the pod, whichever rule rejected it."""
+        return ()
+
     def should_requeue(self, pod: PodInfo, event: Event) -> bool:
         """Whether an event of a kind in `event_kinds` could help a pod for which this rule rejected a node."""
         return True
-
-    async def prepare(self, pod: PodInfo, node: NodeInfo, writer: Writer) -> None:
-        """What must be done in the cluster before the bind. An ApiError makes the bind fail."""
 
 
 class NodeRule(Rule, Generic[C]):

@@ -1,9 +1,20 @@
-"""A PodGroup and the pods that name it."""
+"""A gang: what it asks for, in whichever form it was declared, and the pods that belong to it."""
 
 from collections.abc import Collection
 
-from numafit.kube.objects import PodGroup
+from msgspec import Struct
+
+from numafit.quantity import Quantity
 from numafit_scheduler.pod import PodInfo
+
+
+class GangSpec(Struct, frozen=True):
+    uid: str
+    created: str
+    quorum: int
+    min_resources: dict[str, Quantity] = {}  # what must be free in the whole cluster before it first starts
+    timeout_seconds: int = 0  # for which it may stay partly bound; 0 leaves that to the profile
+    evicts_incomplete: bool = False  # its bound members are evicted when that time is up
 
 
 class Gang:
@@ -14,8 +25,9 @@ class Gang:
 
     def __init__(self, key: str) -> None:
         self.key = key
-        self.group: PodGroup | None = None
-        self.problem = ""  # why the group cannot be read
+        self.spec: GangSpec | None = None
+        self.declaration: object = None  # the API object behind the spec, for whoever writes its status
+        self.problem = ""  # why that cannot be read
         self.members: dict[PodInfo, None] = {}
         self.pending: dict[str, dict[PodInfo, None]] = {}  # by scheduler name
         self.joined_at = 0.0  # when the newest member came
@@ -33,11 +45,11 @@ class Gang:
 
     @property
     def quorum(self) -> int:
-        return max(1, self.group.spec.min_member) if self.group else 1
+        return self.spec.quorum if self.spec else 1
 
-    def set_group(self, group: PodGroup | None, problem: str = "") -> None:
-        before, self.group, self.problem = self.group, group, problem
-        if not (before and group and before.metadata.uid == group.metadata.uid):
+    def declare(self, spec: GangSpec | None, declaration: object = None, problem: str = "") -> None:
+        before, self.spec, self.declaration, self.problem = self.spec, spec, declaration, problem
+        if not (before and spec and before.uid == spec.uid):
             self._succeeded = set(filter(self._has_succeeded, self.members))
 
     def join(self, pod: PodInfo, now: float) -> None:
@@ -88,7 +100,6 @@ class Gang:
 
     def _has_succeeded(self, pod: PodInfo) -> bool:
         """The members of an earlier group of the same name do not count."""
-        if pod.phase != "Succeeded" or self.group is None:
+        if pod.phase != "Succeeded" or self.spec is None:
             return False
-        group = self.group.metadata
-        return pod.placement.group == group.uid if pod.placement else pod.created >= group.creation_timestamp
+        return pod.placement.group == self.spec.uid if pod.placement else pod.created >= self.spec.created

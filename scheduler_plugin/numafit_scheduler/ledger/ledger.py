@@ -12,17 +12,14 @@ from numafit.nrt import Report
 from numafit.zones import Holding, Machine
 from numafit_scheduler.ledger.bans import Bans
 from numafit_scheduler.ledger.delays import STALL_SECONDS, Delays
+from numafit_scheduler.ledger.distrust import Distrust, Untrusted
 from numafit_scheduler.ledger.entry import Entry
 from numafit_scheduler.ledger.matching import ReportMatcher
 from numafit_scheduler.ledger.possible_states import Flight, PossibleStates
 from numafit_scheduler.ledger.unlisted import charge_inits, group_memory
 from numafit_scheduler.pod import PodInfo
 
-NO_REPORT = "there is no NRT"
-MALFORMED = "the NRT is malformed"
-STALE = "the NRT is stale"
-OVERDUE = "the NRT is overdue"
-STALLED = "the kubelet admits no pods"
+NO_REPORT = Distrust(Untrusted.MISSING)
 OVERDUE_SECONDS = 10.0
 DEPARTED_SECONDS = 3.0  # how long after its deletion a kubelet may still admit a pod, or hold what it gave it
 
@@ -35,12 +32,12 @@ class Ledger:
     def __init__(self, other_exporter_interval: float = 60) -> None:
         self.report: Report | None = None
         self.states: PossibleStates | None = None  # None while there is no report to trust
-        self.distrust = NO_REPORT  # and why
+        self.distrust: Distrust | None = NO_REPORT  # and why
         self.deadline = inf  # when to review even if nothing happens
         self.sequence = 0  # of the last pod that numafit bound here
         self.bans, self.delays = Bans(), Delays()
         self._entries: dict[str, Entry] = {}  # by the kubelet's UID, in bind order
-        self._no_report = NO_REPORT
+        self._no_report: Distrust | None = NO_REPORT
         self._matcher = ReportMatcher(patience=OVERDUE_SECONDS + 2 * other_exporter_interval)
         self._contradicted: dict[str, float] = {}  # since when, by UID
         self._releases: dict[str, list[Holding]] = {}  # what is maybe held, by UID
@@ -52,9 +49,9 @@ class Ledger:
         return self._no_report == NO_REPORT and all(entry.deleted for entry in self._entries.values())
 
     @property
-    def unsettled_since(self) -> float:
-        """Infinite if the node is settled. Another exporter gets its polls on top."""
-        return self.delays.oldest + (0 if self._names_pods else self._matcher.patience - OVERDUE_SECONDS)
+    def polls(self) -> float:
+        """How much longer than numafit's agent this node's exporter may take to answer."""
+        return 0 if self._names_pods else self._matcher.patience - OVERDUE_SECONDS
 
     def put_report(self, report: Report) -> None:
         if self.report and (self.report.state, self.report.stale) != (report.state, report.stale):
@@ -64,9 +61,9 @@ class Ledger:
             self._contradicted, self._matcher = {}, ReportMatcher(self._matcher.patience)
             for entry in self._entries.values():
                 entry.counted = entry.counted and entry.ended
-        self.report, self._no_report = report, ""
+        self.report, self._no_report = report, None
 
-    def drop_report(self, reason: str = NO_REPORT) -> None:
+    def drop_report(self, reason: Distrust = NO_REPORT) -> None:
         self.report, self._no_report = None, reason
         self.bans.clear()
 
@@ -170,7 +167,8 @@ class Ledger:
             self._contradicted = {uid: self._contradicted.get(uid, now) for uid in contradictions}
             limit = OVERDUE_SECONDS if report.names_pods else self._matcher.patience
             is_overdue = self._has_come(min(self._contradicted.values(), default=inf) + limit, now)
-            self.distrust = f"{STALE}: {report.stale}" if report.stale else OVERDUE if is_overdue else ""
+            state = Untrusted.STALE if report.stale else Untrusted.OVERDUE if is_overdue else None
+            self.distrust = Distrust(state, report.stale) if state else None
             flights = _in_flight(report.state.machine, self._entries.values())
             self.states = None if self.distrust else _with_flights(states, flights)
         if self.distrust and (report is None or report.names_pods):

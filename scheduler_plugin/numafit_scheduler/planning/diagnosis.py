@@ -31,6 +31,10 @@ class Diagnosis(Struct, frozen=True):
         return max((r.rejection.reason for r in self.rejected), key=_PRECEDENCE.index, default=Reason.UNSCHEDULABLE)
 
     @property
+    def has_waited(self) -> bool:
+        return any(each.timed_out or each.rejection.reason is Reason.WAITING_FOR_TOPOLOGY for each in self.rejected)
+
+    @property
     def blocked_by_zones(self) -> bool:
         """Whether kube-scheduler would bind it, in which case an autoscaler adds no node for it."""
         return any(isinstance(r.rule, Topology) and r.rejection.reason is Reason.UNSCHEDULABLE for r in self.rejected)

@@ -65,10 +65,9 @@ class GangSearch:
             else []
         )
         for pod, node in nominations if len(nominations) == need else ():
-            if not (node.exists and node.name not in pod.failed_on and self._search(pod).accepts(node)):
+            if not (node.exists and node.name not in pod.failed_on and self._search(pod).try_place(self._trial, node)):
                 self._trial.undo_to(depth)
                 return False
-            self._trial.place(pod, node)
         return len(nominations) == need
 
     def _search_orders(self, members: Sequence[PodInfo], need: int) -> bool:
@@ -123,7 +122,7 @@ class GangSearch:
                     if taken or not bad_starts:
                         self._note_dead_end(search, len(taken), need - len(taken) - left)
                     break
-                self._trial.place(pod, node)
+                search.place(self._trial, node)
                 taken.append(node)
             counts.append(len(taken) - before)
             if len(taken) == need:

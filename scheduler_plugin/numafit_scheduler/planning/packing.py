@@ -95,9 +95,7 @@ class Packing:
 
     def _place(self, pod: PodInfo, node: NodeInfo) -> bool:
         self._tries_left -= 1
-        if fits := self._search(pod).accepts(node):
-            self._trial.place(pod, node)
-        return fits
+        return self._search(pod).try_place(self._trial, node)
 
 
 def _free_in_zones(node: NodeInfo) -> Iterable[tuple[int, ...]]:

@@ -1,6 +1,7 @@
 """Finds the nodes for one pod, best first: filter all, score all, then confirm the best few."""
 
 from collections.abc import Hashable, Iterator
+from copy import copy
 from math import inf
 
 import msgspec
@@ -9,8 +10,11 @@ from msgspec.structs import replace
 
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers, as_bits, as_mask
+from numafit_scheduler.cache.events import Topic
+from numafit_scheduler.cache.hooks import Assumption
 from numafit_scheduler.cache.indexes.reservations import Reservations
 from numafit_scheduler.cache.node import NodeInfo
+from numafit_scheduler.cache.trial import Trial
 from numafit_scheduler.config import Profile
 from numafit_scheduler.framework.rule import Reason, Rejection, Rule
 from numafit_scheduler.planning.diagnosis import Diagnosis, RejectedNodes
@@ -18,10 +22,11 @@ from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules import RULES
 from numafit_scheduler.rules.numa.topology import Topology
 from numafit_scheduler.rules.numa.waits import Waits
+from numafit_scheduler.rules.reservations import ReservedDomains
 
 SHORTLIST = 4  # how many nodes are confirmed in search of one that lives up to its estimated score
 _TOLERANCE = 0.5
-_LAST_RESORT = 1e12
+_LAST_RESORT = 1e15
 
 
 class Placer:
@@ -38,13 +43,32 @@ class Placer:
         self.reservations, self.waits = cluster.index(Reservations), cluster.index(Waits)
         self.wait_seconds: int = profile.args(Topology.name).topology_wait_seconds
         self.confirmers = [rule for rule in self.filters if _overrides(rule, "confirm")]
-        self.preparers = [rule for rule in self.filters if _overrides(rule, "prepare")]
+        self._referrers = [rule for rule in rules if _overrides(rule, "references")]
         self.scorers = [
             (rule, weights[rule.name]) for rule in rules if weights.get(rule.name) and _overrides(rule, "score")
         ]
 
     def search(self, pod: PodInfo, among: Mask | None = None) -> "Search":
-        return Search(self, pod, self.cluster.present if among is None else self.cluster.present & among)
+        return Search(self, pod, self.cluster.present if among is None else self.cluster.present & among, self.filters)
+
+    def fits_after_evictions(self, pod: PodInfo, node: NodeInfo) -> bool:
+        """For a node that `could_pass` has left, which spares the look at every reservation in the cluster."""
+        filters = [rule for rule in self.filters if not isinstance(rule, ReservedDomains)]
+        return Search(self, pod, self.cluster.present, filters).accepts(node)
+
+    def place(self, trial: Trial, pod: PodInfo, node: NodeInfo) -> None:
+        """On a node that is known to do. The rules are asked only for what they would pick."""
+        answers = (rule.confirm(pod, node) for rule in self.confirmers if rule.assumes)
+        trial.place(pod, node, [answer for answer in answers if isinstance(answer, Assumption)])
+
+    def without(self, name: str) -> "Placer":
+        lenient = copy(self)
+        lenient.filters = [rule for rule in self.filters if rule.name != name]
+        lenient.confirmers = [rule for rule in self.confirmers if rule.name != name]
+        return lenient
+
+    def references(self, pod: PodInfo) -> Iterator[Topic]:
+        return (topic for rule in self._referrers for topic in rule.references(pod))
 
     def shape_of(self, pod: PodInfo) -> Hashable:
         """Labels are left out: operators give each member its own, and only rules that are not local read them."""
@@ -73,11 +97,12 @@ class Placer:
 class Search:
     """Valid while the cluster is as it was at the start. A trial may change it between steps, if it changes it back."""
 
-    def __init__(self, placer: Placer, pod: PodInfo, among: Mask) -> None:
+    def __init__(self, placer: Placer, pod: PodInfo, among: Mask, filters: list[Rule]) -> None:
         self._placer, self._pod, self._among = placer, pod, among
         placer.cluster.time_limit.check()
-        self._masks = [(rule, mask) for rule in placer.filters if (mask := rule.filter(pod)) is not None]
+        self._masks = [(rule, mask) for rule in filters if (mask := rule.filter(pod)) is not None]
         self._rejections: dict[tuple[Rule, str], RejectedNodes] = {}
+        self._assumptions: dict[NodeInfo, list[Assumption]] = {}
         self.feasible = among.copy()  # before confirmation
         for _, mask in self._masks:
             self.feasible &= mask
@@ -123,11 +148,24 @@ class Search:
         return bool(self.feasible[node.slot]) and self.confirms(node)
 
     def confirms(self, node: NodeInfo) -> bool:
+        assumptions = self._assumptions[node] = []
         for rule in self._placer.confirmers:
-            if rejection := rule.confirm(self._pod, node):
-                self._note(self._rejections, rule, rejection, 1 << node.slot)
+            if isinstance(answer := rule.confirm(self._pod, node), Rejection):
+                self._note(self._rejections, rule, answer, 1 << node.slot)
                 return False
+            assumptions += [answer] if answer else []
         return True
+
+    def place(self, trial: Trial, node: NodeInfo) -> None:
+        """With what the rules picked for the pod when they confirmed the node."""
+        if node not in self._assumptions:
+            self.confirms(node)
+        trial.place(self._pod, node, self._assumptions[node])
+
+    def try_place(self, trial: Trial, node: NodeInfo) -> bool:
+        if is_accepted := self.accepts(node):
+            self.place(trial, node)
+        return is_accepted
 
     def diagnose(self, in_trial: int = 0) -> Diagnosis:
         """Once `nodes` has run out. Each node is listed under the first rule that rejects it.
@@ -153,7 +191,7 @@ class Search:
     def _with_bounded_wait(self, diagnosis: Diagnosis, in_trial: int) -> Diagnosis:
         """A node that has given no answer in time counts as one that does not fit."""
         seconds, until = self._placer.wait_seconds, -inf
-        ends = self._placer.waits.ends(seconds)
+        ends = self._placer.waits.ends(seconds, self._pod.waiting_since)
         late = as_bits(ends <= self._placer.cluster.clock()) & ~in_trial
         rejected = []
         for part in diagnosis.rejected:
@@ -176,6 +214,8 @@ class Search:
         scores = np.where(self.feasible, 0.0, -inf)
         for _, weight, part in parts:
             scores += part if weight == 1 else part * weight
+        if reservations := self._placer.reservations:  # confirming such a node is slow, and mostly in vain
+            scores[reservations.slots()] -= _LAST_RESORT / 1000
         for name in pod.failed_on:
             if node := self._placer.cluster.nodes.get(name):
                 scores[node.slot] -= _LAST_RESORT

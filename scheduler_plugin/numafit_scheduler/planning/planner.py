@@ -1,13 +1,14 @@
 """Plans a unit, a pod or a whole gang, and commits what it can place."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from math import inf
 
 from msgspec import Struct
 
-from numafit.kube.objects import PodGroup
 from numafit.resources import parse_total
 from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.columns import Table
 from numafit_scheduler.cache.events import Unit
 from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.indexes.totals import Totals
@@ -34,19 +35,22 @@ class Failure(Struct, frozen=True):
     reason: Reason
     message: str
     diagnoses: Sequence[Diagnosis] = ()  # the first is the one that the message gives
-    narrowed_by: Sequence[tuple[Rule, PodInfo]] = ()  # every rule that filtered any node, with the pod that it judged
+    narrowed_by: Sequence[tuple[Rule, PodInfo]] = ()  # every rule that filtered, with the pod that it filtered for
     missing: int = 0  # how many more members would have to fit for the gang to start
     lacks_totals: bool = False  # any pod's end may help, whatever it frees
     preempts_below: int | None = None  # the priority of the pods that it may evict
     until: float = inf  # when time alone ends it
     awaits_binds: Collection[PodInfo] = ()  # pods that it could evict, were they not still being bound
+    summary: str = ""  # what the message says of a gang before it goes through the nodes
+
+    @property
+    def lacks_room(self) -> bool:
+        return self.reason in (Reason.UNSCHEDULABLE, Reason.WAITING_FOR_TOPOLOGY)
 
     @property
     def blocked_by_zones(self) -> bool:
         """Whether kube-scheduler would bind the pod that did not fit, so that an autoscaler adds no node for it."""
-        return self.reason in (Reason.UNSCHEDULABLE, Reason.WAITING_FOR_TOPOLOGY) and any(
-            each.blocked_by_zones for each in self.diagnoses[:1]
-        )
+        return self.lacks_room and any(each.blocked_by_zones for each in self.diagnoses[:1])
 
     def wanted(self, unit: Unit) -> tuple[Sequence[PodInfo], int]:
         """The pods to make room for, and how many of them: a gang's quorum, or else one pod."""
@@ -91,19 +95,21 @@ class Planner:
             return False
         profiles = (self.placers[name].profile for name in unit.pending if name in self.placers)
         present = self.count_pending(unit) + len(unit.placed()) + unit.succeeded()
-        return all(GANGS in each.filters for each in profiles) and (unit.group is None or present < unit.quorum)
+        return all(GANGS in each.filters for each in profiles) and (unit.spec is None or present < unit.quorum)
 
     def would_have_min_resources(self, reservation: Reservation) -> bool:
         """Once the reservation's victims have left."""
-        if not (isinstance(gang := reservation.unit, Gang) and gang.group):
-            return True
-        with Trial(self.cluster) as trial:
+        with Trial(self.cluster) as trial, suppress(ValueError):
             for node in {**reservation.by_node, **reservation.leaving}:
                 trial.remove_pods(node, reservation.leaving.get(node, ()))
-            return (
-                self._check_min_resources(gang.group, list(reservation.nominations), len(reservation.nominations))
-                is None
-            )
+            return not _short_resource(reservation.unit, self._totals.free)
+        return False
+
+    def could_have_min_resources(self, gang: Gang) -> bool:
+        """If every pod ended."""
+        with suppress(ValueError):
+            return not _short_resource(gang, self._totals.allocatable)
+        return False
 
     def budget(self, members: int) -> float:
         return self.tries * min(BUDGET_SECONDS + BUDGET_PER_MEMBER * (members - 1), MAX_BUDGET_SECONDS)
@@ -111,21 +117,23 @@ class Planner:
     def out_of_time(self, pods: Sequence[PodInfo]) -> Failure:
         whose = "the pod's" if len(pods) == 1 else "the members'"
         took = f"planning takes more than its budget of {self.budget(len(pods)) / self.tries:.2g} s of CPU time"
-        return Failure(
-            pods, Reason.SCHEDULER_ERROR, f"{took}: {whose} containers, constraints or volumes may be too many"
-        )
+        message = f"{took}: {whose} containers, constraints or volumes may be too many"
+        return Failure(pods, Reason.SCHEDULER_ERROR, message)
 
     def timeout(self, gang: Gang, member: PodInfo) -> float:
         """No time at all would let one slow bind evict a gang, so 0 means unset."""
-        seconds = gang.group.spec.schedule_timeout_seconds if gang.group else None
-        args = self.placer_of(member).profile.gang_args
-        return max(0, seconds or 0) or args.permit_waiting_time_seconds or GangArgs().permit_waiting_time_seconds
+        seconds, args = gang.spec.timeout_seconds if gang.spec else 0, self.placer_of(member).profile.gang_args
+        return seconds or args.permit_waiting_time_seconds or GangArgs().permit_waiting_time_seconds
 
     def plan(self, unit: Unit) -> Plan:
         """What it places is charged at once, and is to be bound or withdrawn."""
         with Trial(self.cluster) as trial:
             failures = self.try_out(unit, trial)
             return Plan(trial.commit(), failures)
+
+    def would_place(self, unit: Unit) -> bool:
+        with Trial(self.cluster) as trial:
+            return not self.try_out(unit, trial) or trial.depth > 0
 
     def try_out(self, unit: Unit, trial: Trial) -> list[Failure]:
         """Leaves the placements in the trial."""
@@ -152,19 +160,17 @@ class Planner:
             for index, pod in enumerate(shape):
                 search = self.placer_of(pod).search(pod)
                 if node := next(search.nodes(), None):
-                    trial.place(pod, node)
+                    search.place(trial, node)
                     continue
                 diagnosis, alike = search.diagnose(), search.is_local
                 held, rules = shape[index:] if alike else [pod], [(rule, pod) for rule in search.rules]
-                failures.append(
-                    Failure(held, diagnosis.reason, str(diagnosis), [diagnosis], rules, until=diagnosis.until)
-                )
+                failures += [Failure(held, diagnosis.reason, str(diagnosis), [diagnosis], rules, until=diagnosis.until)]
                 if alike:
                     break
         return failures
 
     def _place_quorum(self, gang: Gang, pods: list[PodInfo], trial: Trial) -> Failure | None:
-        if gang.group is None:
+        if gang.spec is None:
             problem = f"cannot be read: {gang.problem}" if gang.problem else "does not exist"
             return Failure(pods, Reason.WAITING_FOR_GANG, f'the PodGroup "{gang.name}" {problem}')
         placed = len(gang.placed())
@@ -173,18 +179,19 @@ class Planner:
             return None
         if failure := self._await_members(gang, pods, placed):
             return failure
-        if not (placed or gang.succeeded()) and (failure := self._check_min_resources(gang.group, pods, need)):
+        if not (placed or gang.succeeded()) and (failure := self._check_min_resources(gang, pods, need)):
             return failure
         search = GangSearch(trial, self.placer_of)
         if search.run(pods, need):
             return None
         obstacle = search.obstacle
         assert obstacle
-        fitting = f"{placed + search.most_placed} of the {placed + need} members"
-        message = f'{fitting} that the gang "{gang.name}" needs fit; for "{obstacle.pod.name}", {obstacle}'
+        fit = f'{placed + search.most_placed} of the {placed + need} members that the gang "{gang.name}" needs fit'
+        message = f'{fit}; for "{obstacle.pod.name}", {obstacle}'
+        summary = f'{fit}; there is no place for "{obstacle.pod.name}"'
         until = max((each.until for each in search.waits), default=inf)
         diagnoses, missing = [obstacle, *search.waits], need - search.most_placed
-        return Failure(pods, search.reason, message, diagnoses, list(search.rules), missing, until=until)
+        return Failure(pods, search.reason, message, diagnoses, [*search.rules], missing, until=until, summary=summary)
 
     def _await_members(self, gang: Gang, pods: list[PodInfo], placed: int) -> Failure | None:
         """Members that have succeeded count, so that a late replacement is not left waiting for them."""
@@ -202,17 +209,20 @@ class Planner:
             return Failure(pods, Reason.WAITING_FOR_GANG, message, until=until)
         return None
 
-    def _check_min_resources(self, group: PodGroup, pods: list[PodInfo], need: int) -> Failure | None:
-        name = group.metadata.name
-        for resource, quantity in group.spec.min_resources.items():
-            try:
-                amount = parse_total(resource, quantity)
-            except ValueError as error:
-                return Failure(
-                    pods, Reason.WAITING_FOR_GANG, f'the minResources of the gang "{name}" cannot be read: {error}'
-                )
-            free = self._totals.free.get(resource)
-            if amount > (0 if free is None else float(free.sum(where=free > 0))):
-                message = f'the gang "{name}" needs {quantity} {resource} (minResources), and the cluster has less free'
-                return Failure(pods, Reason.UNSCHEDULABLE, message, missing=need, lacks_totals=True)
-        return None
+    def _check_min_resources(self, gang: Gang, pods: list[PodInfo], need: int) -> Failure | None:
+        try:
+            short = _short_resource(gang, self._totals.free)
+        except ValueError as error:
+            message = f'the minResources of the gang "{gang.name}" cannot be read: {error}'
+            return Failure(pods, Reason.WAITING_FOR_GANG, message)
+        message = f'the gang "{gang.name}" needs {short} (minResources), and the cluster has less free'
+        return Failure(pods, Reason.UNSCHEDULABLE, message, missing=need, lacks_totals=True) if short else None
+
+
+def _short_resource(unit: Unit, amounts: Table[str]) -> str:
+    """The first of a gang's minResources of which all nodes together have too little, with its quantity."""
+    for resource, quantity in unit.spec.min_resources.items() if isinstance(unit, Gang) and unit.spec else ():
+        column = amounts.get(resource)
+        if parse_total(resource, quantity) > (0 if column is None else float(column.sum(where=column > 0))):
+            return f"{quantity} {resource}"
+    return ""

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from msgspec import field
 
 from numafit.kube.objects import Fields, LabelSelector, Object
-from numafit_scheduler.cache.cluster import ClusterState
-from numafit_scheduler.cache.index import Feed, Index
+from numafit_scheduler.cache.cluster import ClusterState, Index
+from numafit_scheduler.cache.hooks import Feed
 from numafit_scheduler.cache.indexes.selection import Catalogue, Selection, marks_of, requirements_of
 from numafit_scheduler.pod import PodInfo
 
@@ -49,17 +49,18 @@ class Budgets(Index):
         if self._budgets.pop(key, None):
             self._catalogue.remove(key)
 
-    def violated_by(self, pods: Iterable[PodInfo]) -> set[PodInfo]:
-        """Those that a budget has no room for, if the pods are evicted in this order."""
-        if not self._budgets:
-            return set()
-        spent: Counter[str] = Counter()
-        violating = set()
-        for pod in pods:
-            for key in self._catalogue.candidates(marks_of(pod)) if pod.labels else ():
-                selection, status = self._budgets[key]
-                if selection.describes(pod) and pod.name not in status.disrupted_pods:
-                    spent[key] += 1
-                    if spent[key] > status.disruptions_allowed:
-                        violating.add(pod)
+    def covering(self, pod: PodInfo) -> Iterator[str]:
+        for key in self._catalogue.candidates(marks_of(pod)) if self._budgets and pod.labels else ():
+            selection, status = self._budgets[key]
+            if selection.describes(pod) and pod.name not in status.disrupted_pods:
+                yield key
+
+    def violated_by(self, pods: Iterable[PodInfo], spent: Counter[str]) -> set[PodInfo]:
+        """Those that a budget has no room for, if they are evicted in this order after those that are `spent`."""
+        violating, more = set(), dict[str, int]()
+        for pod in pods if self._budgets else ():
+            for key in self.covering(pod):
+                more[key] = more.get(key, 0) + 1
+                if spent[key] + more[key] > self._budgets[key][1].disruptions_allowed:
+                    violating.add(pod)
         return violating

@@ -28,33 +28,40 @@ class Candidates:
         self._victims: dict[NodeInfo, list[PodInfo]] = {}
         self._found_at: dict[NodeInfo, tuple[int, int]] = {}  # the node's revision, and the size of the draft
         self._outdated = list(draft.pods)[-POOL:]
-        self._recent: list[PodInfo] = []  # enough victims to see a shared gang or budget; all would be quadratic
+        self._set_aside: list[NodeInfo] = []  # because their victims break a budget, until all others have been tried
+        self._may_break_budgets = False
+        policy.count_on([pod for pods in draft.victims.values() for pod in pods], anew=True)
 
     def nominate(self, pod: PodInfo, is_local: bool) -> Generator[None, None, bool]:
         """Adds the pod to the draft where that costs least. It yields after each node, so that the search can pause."""
-        victims, draft = self._victims, self._draft
+        victims, policy = self._victims, self._policy
         while True:
             while self._outdated or len(victims) < POOL:
                 if (node := self._outdated.pop() if self._outdated else next(self._nodes, None)) is None:
-                    break
+                    if not self._set_aside:
+                        break
+                    self._nodes, self._set_aside, self._may_break_budgets = iter(self._set_aside), [], True
+                    continue
                 self._look_at(node, pod)
                 yield
             if not victims:
                 return False
-            node = min(victims, key=lambda node: self._policy.cost(self._recent + victims[node]))
+            node = min(victims, key=lambda node: policy.cost(victims[node]))
+            (revision, size), cost = self._found_at[node], policy.cost(victims[node])[:-1]
+            # A member placed elsewhere may have changed the answer, through a budget or a rule that is not local.
+            is_tied = not is_local or policy.breaks_budget(victims[node])
+            if revision != node.revision or (is_tied and size != len(self._draft.nominations)):
+                self._look_at(node, pod)
+                if node not in victims or policy.cost(victims[node])[:-1] > cost:
+                    continue
+            if policy.breaks_budget(victims[node]) and not self._may_break_budgets:
+                self._set_aside += victims
+                victims.clear()
+                continue
+            self._draft.add(pod, node, victims[node])
+            policy.count_on(victims[node])
             self._outdated.append(node)
-            # Under a rule that is not local, a member placed elsewhere may have changed the answer.
-            revision, nominated = self._found_at[node]
-            if revision == node.revision and (is_local or nominated == len(draft.nominations)):
-                draft.add(pod, node, victims[node])
-                self._recent = (self._recent + victims[node])[-POOL:]
-                return True
-            # It may change again during a pause, so its turn comes at once.
-            before = self._policy.cost(victims[node])
-            self._look_at(node, pod)
-            if node in victims and self._policy.cost(victims[node])[:-1] <= before[:-1]:
-                draft.add(pod, node, victims[node])
-                return True
+            return True
 
     def _look_at(self, node: NodeInfo, pod: PodInfo) -> None:
         self._victims.pop(node, None)

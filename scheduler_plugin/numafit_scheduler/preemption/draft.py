@@ -2,21 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.cache.trial import Trial
+from numafit_scheduler.planning.planner import Planner
 from numafit_scheduler.pod import PodInfo
 
 
 class Draft:
     """A node is *staged* while the draft's victims are off it and the draft's pods are on it."""
 
-    def __init__(self, cluster: ClusterState) -> None:
+    def __init__(self, planner: Planner) -> None:
         self.nominations: dict[PodInfo, NodeInfo] = {}  # in the order in which they are to be placed
         self.pods: dict[NodeInfo, list[PodInfo]] = {}
         self.victims: dict[NodeInfo, list[PodInfo]] = {}
         self.revisions: dict[NodeInfo, int] = {}  # of each node, when its part was last known to hold
-        self.trial = Trial(cluster)
+        self.trial, self._placer_of = Trial(planner.cluster), planner.placer_of
         self._staged: set[NodeInfo] = set()
 
     def load(self, nominations: Mapping[PodInfo, NodeInfo], victims: Mapping[NodeInfo, Sequence[PodInfo]]) -> None:
@@ -32,7 +32,7 @@ class Draft:
         if victims:
             self.trial.remove_pods(node, victims)
             self.victims.setdefault(node, []).extend(victims)
-        self.trial.place(pod, node)
+        self._placer_of(pod).place(self.trial, pod, node)
         self.nominations[pod] = node
         self.pods.setdefault(node, []).append(pod)
         self.revisions.setdefault(node, node.revision)
@@ -51,7 +51,7 @@ class Draft:
                 self._staged.add(node)
                 self.trial.remove_pods(node, self.victims.get(node, ()))
                 for pod in self.pods.get(node, ()):
-                    self.trial.place(pod, node)
+                    self._placer_of(pod).place(self.trial, pod, node)
 
     def unstage(self) -> None:
         self.trial.undo_to(0)

@@ -5,9 +5,8 @@ from collections import Counter
 import numpy as np
 
 from numafit.resources import PODS
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Numbers
-from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.indexes.counts import Counts
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo

@@ -39,17 +39,12 @@ class PreemptionSearch:
         """It seeks places for `need` of the pods, and keeps as much of `start` as still holds."""
         self._planner, self._cluster = planner, planner.cluster
         self._pods, self._need, self._policy, self._rotation = pods, need, policy, rotation
-        self._draft = Draft(self._cluster)
+        self._draft = Draft(planner)
         self._steps = self._search(start)
         self._is_local = True  # so a node can be judged with no other node of the draft staged
         self._pauses = 0
         self.found: Reservation | None = None
         self.until = inf  # when the wait ends for a node of `start` that was taken on trust
-
-    def finish(self) -> Reservation | None:
-        while not self.advance(inf):
-            pass
-        return self.found
 
     def advance(self, seconds: float) -> bool:
         """Returns whether the search is over. It raises OutOfTime if a single step exceeds the unit's budget."""
@@ -191,7 +186,7 @@ class PreemptionSearch:
     def _spoilt_now(self, nodes: list[NodeInfo], is_patient: bool = False) -> set[NodeInfo]:
         draft, among = self._draft, set(nodes)
         draft.unstage()
-        spoilt = {node for node in nodes if not node.exists}
+        spoilt = {node for node in nodes if not node.exists or self._may_not_evict(node)}
         for node in nodes if self._is_local else {**draft.pods, **draft.victims} if nodes else ():
             if node.exists:
                 draft.trial.remove_pods(node, draft.victims.get(node, ()))
@@ -199,12 +194,17 @@ class PreemptionSearch:
         pods = (pod for node in nodes for pod in draft.pods[node]) if self._is_local else draft.nominations
         for pod in pods:
             if (node := draft.nominations[pod]) in among and node not in spoilt:
-                if self._planner.placer_of(pod).search(pod).accepts(node) or (is_patient and self._awaits(pod, node)):
-                    draft.trial.place(pod, node)
+                search = self._planner.placer_of(pod).search(pod)
+                if search.accepts(node) or (is_patient and self._awaits(pod, node)):
+                    search.place(draft.trial, node)
                 else:
                     spoilt.add(node)
         draft.unstage()
         return spoilt
+
+    def _may_not_evict(self, node: NodeInfo) -> bool:
+        has_victims = self._policy.evicts and not all(pod.terminating for pod in self._draft.victims.get(node, ()))
+        return has_victims and not self._planner.placer_of(self._pods[0]).answering()[node.slot]
 
     def _awaits(self, pod: PodInfo, node: NodeInfo) -> bool:
         """Victims that have been evicted must not be wasted because the node's agent is restarting."""

@@ -23,14 +23,20 @@ class VictimPolicy:
         self._group = group
 
     def includes(self, pod: PodInfo) -> bool:
-        """A gang's own members never leave for it."""
-        return not (pod.terminating or (self._group and pod.group == self._group))
+        """A gang's own members never leave for it, and a static pod does not end with its mirror."""
+        return not (pod.terminating or pod.uid != pod.kubelet_uid or (self._group and pod.group == self._group))
+
+    def count_on(self, victims: Collection[PodInfo], anew: bool = False) -> None:
+        """These have been chosen, so the cost of further victims is what they add to them."""
 
     def dearest_first(self, pods: Iterable[PodInfo]) -> list[PodInfo]:
         """Of equals the small come first, so that fewer and larger pods are left to go."""
         pods = list(pods)
         sizes = {demand: _size(demand) for demand in {pod.demand for pod in pods}}
         return sorted(pods, key=lambda pod: (self._cheapness(pod), sizes[pod.demand], pod.created))
+
+    def breaks_budget(self, pods: Collection[PodInfo]) -> bool:
+        return False
 
     def cost(self, pods: Collection[PodInfo]) -> Cost:
         raise NotImplementedError
@@ -48,6 +54,8 @@ class ByEviction(VictimPolicy):
         super().__init__(group)
         self.below, self._cluster, self._budgets = below, cluster, cluster.index(Budgets)
         self.being_bound: set[PodInfo] = set()  # those that were passed over for no other reason
+        self._spent: Counter[str] = Counter()  # the chosen victims, by budget
+        self._taken: Counter[str] = Counter()  # and by gang
         self._gangs: dict[str, tuple[int, int, int, int]] = {}
 
     def includes(self, pod: PodInfo) -> bool:
@@ -57,9 +65,19 @@ class ByEviction(VictimPolicy):
             self.being_bound.add(pod)
         return not pod.assumed
 
+    def count_on(self, victims: Collection[PodInfo], anew: bool = False) -> None:
+        if anew:
+            self._spent, self._taken = Counter(), Counter()
+        staying = [pod for pod in victims if not pod.terminating]  # budgets and gangs have counted the others
+        self._spent.update(key for pod in staying for key in self._budgets.covering(pod))
+        self._taken.update(pod.group for pod in staying)
+
+    def breaks_budget(self, pods: Collection[PodInfo]) -> bool:
+        return bool(self._budgets.violated_by(pods, self._spent))
+
     def dearest_first(self, pods: Iterable[PodInfo]) -> list[PodInfo]:
         ordered = super().dearest_first(pods)
-        protected = self._budgets.violated_by(ordered)
+        protected = self._budgets.violated_by(ordered, self._spent)
         return sorted(ordered, key=lambda pod: pod not in protected) if protected else ordered
 
     def cost(self, pods: Collection[PodInfo]) -> Cost:
@@ -67,21 +85,21 @@ class ByEviction(VictimPolicy):
         broken = {}
         for key, taken in Counter(group for pod in pods if (group := pod.group)).items():
             spare, *loss = self._gangs.get(key) or self._gangs.setdefault(key, self._describe(key))
-            if 0 <= spare < taken:
+            if 0 <= spare - self._taken[key] < taken:
                 broken[key] = loss
         lost = [pod.spec.priority for pod in pods if not (broken and pod.group in broken)]
         highest, count, total = max(lost, default=_NOBODY), len(lost), sum(lost)
         for its_highest, its_count, its_total in broken.values():
             highest, count, total = max(highest, its_highest), count + its_count, total + its_total
         oldest = min((pod.created for pod in pods), default="")
-        return len(self._budgets.violated_by(pods)), highest, count, total, [-ord(char) for char in oldest]
+        return len(self._budgets.violated_by(pods, self._spent)), highest, count, total, [-ord(char) for char in oldest]
 
     def _cheapness(self, pod: PodInfo) -> Cost:
         """For a pod of no gang this is a short cut to the same."""
         if GROUP_LABEL in pod.labels:
             return super()._cheapness(pod)
         return (
-            -len(self._budgets.violated_by((pod,))),
+            -len(self._budgets.violated_by((pod,), self._spent)),
             -pod.spec.priority,
             -1,
             -pod.spec.priority,
@@ -103,7 +121,7 @@ class ByCompletion(VictimPolicy):
     below = float("inf")
 
     def includes(self, pod: PodInfo) -> bool:
-        return pod.uid == pod.kubelet_uid and _DAEMON_LABEL not in pod.labels and super().includes(pod)
+        return _DAEMON_LABEL not in pod.labels and super().includes(pod)
 
     def cost(self, pods: Collection[PodInfo]) -> Cost:
         lasting = sum(pod.spec.restart_policy == "Always" for pod in pods)

@@ -155,4 +155,4 @@ class _Choice:
         with Trial(self._cluster) as trial:
             if victims:
                 trial.remove_pods(self._node, victims)
-            return self._placer.search(self._pod).accepts(self._node)
+            return self._placer.fits_after_evictions(self._pod, self._node)

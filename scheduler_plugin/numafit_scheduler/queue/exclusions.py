@@ -1,4 +1,4 @@
-"""The nodes from which cordons, taints and node affinity keep the unschedulable units, and which changes let them on."""
+"""The nodes that cordons, taints and node affinity rule out for each unschedulable unit, and what changes that."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""The room that each unschedulable unit needs, as columns, so that freed room is matched against all of them at once."""
+"""The room that each unschedulable unit needs, as columns, so that freed room is matched with all at once."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import inf

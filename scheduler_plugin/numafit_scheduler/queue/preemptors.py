@@ -1,11 +1,11 @@
-"""Wakes unschedulable units for what free room alone does not show: news of a reservation, or a new chance to preempt."""
+"""Wakes units for what free room alone does not show: news of a reservation, or a new chance to preempt."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from numafit.bits import mask_of
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import as_bits
-from numafit_scheduler.cache.events import Event, EventKind, Unit
+from numafit_scheduler.cache.events import ClusterEvent, Event, Unit
 from numafit_scheduler.cache.indexes.reservations import Reservations
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.planning.planner import Failure
@@ -14,7 +14,7 @@ from numafit_scheduler.preemption.priorities import Priorities
 from numafit_scheduler.rules.numa.columns import ZoneColumns
 from numafit_scheduler.rules.numa.waits import Waits
 
-_NEWS_FOR_A_RESERVATION = (EventKind.POD_LEFT, EventKind.POD_ARRIVED, EventKind.ZONES, EventKind.NODE)
+_NEWS_FOR_A_RESERVATION = (ClusterEvent.POD_LEFT, ClusterEvent.POD_ARRIVED, ClusterEvent.ZONES, ClusterEvent.NODE)
 
 
 class WaitingPreemptors:
@@ -57,9 +57,9 @@ class WaitingPreemptors:
         chances: dict[tuple[NodeInfo, int], None] = {}
         for event in events:
             if (node := event.node) and event.kind in (
-                EventKind.POD_LEFT,
-                EventKind.ZONES,
-                EventKind.RESERVATION_ENDED,
+                ClusterEvent.POD_LEFT,
+                ClusterEvent.ZONES,
+                ClusterEvent.RESERVATION_ENDED,
             ):
                 chances.update({(node, level): None for level in levels if self._is_new_chance(event, node, level)})
         for node in {node: None for node, _ in chances}:
@@ -93,6 +93,6 @@ class WaitingPreemptors:
 
     def _is_new_chance(self, event: Event, node: NodeInfo, level: int) -> bool:
         """The end of a pod that could have been evicted anyway changes nothing."""
-        if event.kind is EventKind.ZONES:
+        if event.kind is ClusterEvent.ZONES:
             return bool(self._unclear >> node.slot & 1)
         return event.pod is None or event.pod.priority >= level

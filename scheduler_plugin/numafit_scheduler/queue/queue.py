@@ -8,18 +8,18 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
-from numafit_scheduler.cache.events import Event, EventKind, Unit
+from numafit_scheduler.cache.events import ClusterEvent, Event, Unit
 from numafit_scheduler.cache.indexes.reservations import Reservations
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.gangs.gang import Gang
-from numafit_scheduler.planning.planner import Failure, Planner
+from numafit_scheduler.planning.planner import Failure, Plan, Planner
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.queue.active import ActiveQueue
 from numafit_scheduler.queue.unschedulable import UnschedulablePool
 
 MAX_FREED_NODES = 8  # beyond this many nodes, an attempt is cheaper than looking at each
-# An attempt goes through all pending members. So the changes to a large gang that is unschedulable are gathered for a time
+# An attempt goes through all pending members. So the changes to a large gang in the pool are gathered for a time
 # that grows with its size, and its arrival member by member costs the same for each member.
 LARGE_GANG = 64
 GATHER_SECONDS_PER_MEMBER = 0.0005
@@ -44,7 +44,7 @@ class Queue:
         self._safety_net_seconds, self._reservations = safety_net_seconds, planner.cluster.index(Reservations)
         self.pool, self.active = UnschedulablePool(planner), ActiveQueue()
         self.deferred: set[Unit] = set()  # woken, but backing off
-        self.retried_by_timer: set[Unit] = set()  # woken by the safety net alone
+        self._unprompted: dict[Unit, bool] = {}  # woken by the safety net alone
         self.queued_pods: WeakKeyDictionary[PodInfo, QueuedPod] = WeakKeyDictionary()
         self._freed_on: dict[Unit, list[NodeInfo]] = {}  # for those that were woken by room alone: where it came free
         self._not_before: dict[Unit, float] = {}
@@ -60,9 +60,9 @@ class Queue:
 
     def absorb(self, events: Sequence[Event]) -> None:
         for event in events:
-            if event.unit and event.kind is EventKind.UNIT:
+            if event.unit and event.kind is ClusterEvent.UNIT:
                 self._unit_changed(event.unit, event.pod)
-            elif self._freed_on and event.pod and event.kind is EventKind.POD_ARRIVED:
+            elif self._freed_on and event.pod and event.kind is ClusterEvent.POD_ARRIVED:
                 # Room that a lesser pod has taken can be had by evicting it, so its loss must not call off the attempt.
                 for unit in self.pool.outranking(event.pod):
                     if event.node in self._freed_on.get(unit, ()):
@@ -86,14 +86,17 @@ class Queue:
             freed_on = self._freed_on.pop(unit, None)
             # Usually a unit ahead of it has taken the room, and it stays in the pool at no cost.
             if freed_on is None or any(self.pool.has_room(unit, node) for node in freed_on):
-                self._unpark(unit)
+                self._leave_pool(unit)
                 return unit
         return None
 
-    def add(self, unit: Unit, failures: Sequence[Failure]) -> None:
-        self.pool.add(unit, failures, self._clock())
-        self.pool.await_chances(unit)
-        self.amend(unit, failures)
+    def note_attempt(self, unit: Unit, plan: Plan, started: float, elapsed: float) -> bool:
+        """Returns whether only the safety net had brought it on."""
+        self.active.note_attempt(unit, bool(plan.placements), elapsed)
+        failed = (pod for each in plan.failures if each.reason is not Reason.WAITING_FOR_GANG for pod in each.pods)
+        for queued in map(self.queued_pod, (*(each.pod for each in plan.placements), *failed)):
+            queued.tried_at, queued.attempts = started, queued.attempts + 1
+        return self._unprompted.pop(unit, False)
 
     def amend(self, unit: Unit, failures: Sequence[Failure]) -> None:
         """The failures of an unschedulable unit, once it is known whether room is kept for it."""
@@ -103,6 +106,9 @@ class Queue:
             self.back_off(unit, seconds)
         if any(not pod.assumed for failure in failures for pod in failure.awaits_binds):
             self.wake(unit)
+
+    def is_woken(self, unit: Unit) -> bool:
+        return unit in self.active or unit in self.deferred
 
     def back_off(self, unit: Unit, seconds: float) -> None:
         """Events still count meanwhile, and take effect at the end."""
@@ -114,7 +120,7 @@ class Queue:
         self.wake(unit)
 
     def wake(self, unit: Unit, node: NodeInfo | None = None) -> None:
-        self.retried_by_timer.discard(unit)
+        self._unprompted.pop(unit, None)
         if node and unit not in self.active:
             self._freed_on[unit] = [node]
         elif node and len(freed_on := self._freed_on.get(unit, ())) in range(1, MAX_FREED_NODES):
@@ -122,7 +128,7 @@ class Queue:
         else:
             self._freed_on.pop(unit, None)
         if not self._planner.count_pending(unit):
-            self._unpark(unit)
+            self._leave_pool(unit)
             self.active.forget(unit)
         elif unit in self.active:
             return
@@ -170,7 +176,7 @@ class Queue:
         args = self._planner.placer_of(failure.pods[0]).profile.gang_args
         return args.pod_group_backoff_seconds * (100 * failure.missing > args.pod_group_reject_percentage * gang.quorum)
 
-    def _unpark(self, unit: Unit) -> None:
+    def _leave_pool(self, unit: Unit) -> None:
         self.pool.remove(unit)
         self.deferred.discard(unit)
         for records in (self._not_before, self._freed_on, self._alarms):
@@ -192,8 +198,8 @@ class Queue:
         for unit, entry in list(self.pool.entries.items()) if self.next_deadline <= now else ():
             if entry.since + self._safety_net_seconds > now + 1:  # a second's worth at a time
                 break
-            unprompted = unit not in self.active and unit not in self.deferred
+            unprompted = not self.is_woken(unit)
             self.pool.remove(unit)
             self.wake(unit)
             if unprompted and unit in self.active:
-                self.retried_by_timer.add(unit)
+                self._unprompted[unit] = True

@@ -1,4 +1,4 @@
-"""The events for which unschedulable units have asked, arranged so that an event costs little however many there are."""
+"""The events for which unschedulable units have asked, so arranged that one costs little however many wait."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from copy import copy

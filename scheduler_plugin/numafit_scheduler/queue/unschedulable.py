@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 
-from numafit_scheduler.cache.events import Event, EventKind, Unit
+from numafit_scheduler.cache.events import ClusterEvent, Event, Unit
 from numafit_scheduler.cache.indexes.reservations import Reservations
 from numafit_scheduler.cache.indexes.totals import Totals
 from numafit_scheduler.cache.node import EXISTS, GREW, NodeInfo
@@ -16,13 +16,12 @@ from numafit_scheduler.queue.exclusions import Exclusions
 from numafit_scheduler.queue.needs import Needs
 from numafit_scheduler.queue.preemptors import WaitingPreemptors
 from numafit_scheduler.queue.subscriptions import ALL_NODES, Subscriptions
-from numafit_scheduler.rules.numa.topology import Topology
+from numafit_scheduler.rules import RULES
 from numafit_scheduler.rules.reservations import left_by
 from numafit_scheduler.rules.resources import Resources
-from numafit_scheduler.rules.volumes.records import claim_keys
 
-# The test for room skips nodes on behalf of both rules that count it, so the events of both must prompt it.
-_ROOM_EVENTS = Resources.event_kinds | Topology.event_kinds | {EventKind.RESERVATION_ENDED}
+# The test for room skips nodes on behalf of every rule that counts it, so the events of all of them prompt it.
+_ROOM_EVENTS = {ClusterEvent.RESERVATION_ENDED}.union(*(rule.event_kinds for rule in RULES if rule.counts_room))
 
 Wake = tuple[Unit, NodeInfo | None]  # with the node, where nothing but its room woke the unit
 
@@ -50,16 +49,13 @@ class UnschedulablePool:
 
     def add(self, unit: Unit, failures: Sequence[Failure], now: float) -> None:
         self.remove(unit)
-        entry = self.entries[unit] = Entry(
-            failures, now, max(pod.priority for failure in failures for pod in failure.pods)
-        )
+        priority = max(pod.priority for failure in failures for pod in failure.pods)
+        entry = self.entries[unit] = Entry(failures, now, priority)
         for failure in failures:
             self._subscribe(unit, entry, failure)
         if isinstance(unit, Gang):  # a node that stopped one member may do for another
             entry.blocked, entry.timed_out, entry.short_of_totals = 0, 0, ALL_NODES
-        if lacking := [
-            failure for failure in failures if failure.reason in (Reason.UNSCHEDULABLE, Reason.WAITING_FOR_TOPOLOGY)
-        ]:
+        if lacking := [failure for failure in failures if failure.lacks_room]:
             self._file_by_room(unit, lacking)
 
     def await_chances(self, unit: Unit) -> None:
@@ -72,7 +68,9 @@ class UnschedulablePool:
         if entry := self.entries.get(unit):
             entry.failures = failures
             for pod in (pod for failure in failures for pod in failure.awaits_binds):
-                self._subscriptions.add_topics(unit, [(EventKind.POD_BOUND, pod.uid), (EventKind.POD_LEFT, pod.uid)])
+                self._subscriptions.add_topics(
+                    unit, [(ClusterEvent.POD_BOUND, pod.uid), (ClusterEvent.POD_LEFT, pod.uid)]
+                )
 
     def remove(self, unit: Unit) -> None:
         if self.entries.pop(unit, None):
@@ -84,10 +82,12 @@ class UnschedulablePool:
         if not self.entries:
             return
         yield from ((unit, None) for unit in self._subscriptions.woken_by(events))
-        if self._waiting and (news := sum({1 << e.node.slot for e in events if e.node and e.kind is EventKind.ZONES})):
+        if self._waiting and (
+            news := sum({1 << e.node.slot for e in events if e.node and e.kind is ClusterEvent.ZONES})
+        ):
             yield from ((unit, None) for unit, slots in self._waiting.items() if slots & news)
         for event in events:
-            if event.kind is EventKind.NODE and event.node:
+            if event.kind is ClusterEvent.NODE and event.node:
                 yield from self._woken_by_node(event.node, event.keys)
         for node in {event.node: None for event in events if event.node and event.kind in _ROOM_EVENTS}:
             yield from ((unit, node) for unit in self._with_room_on(node))
@@ -124,19 +124,9 @@ class UnschedulablePool:
         """The room that a victim frees is reserved, and must not wake all the others that wait for such room."""
         needs, by_unit = self._needs, self._reservations.by_unit
         units = [unit for unit in needs.fitting(needs.room_on(node)) if self._lacks_only_room(unit, node)]
-        if not (
-            units
-            and (
-                reservations := [
-                    reservation for reservation in self._reservations.on(node) if reservation.unit in by_unit
-                ]
-            )
-        ):
+        if not (units and (reserved := [each for each in self._reservations.on(node) if each.unit in by_unit])):
             return units
-        freed, least = (
-            left_by(reservations, node, self._totals),
-            min(reservation.priority for reservation in reservations),
-        )
+        freed, least = left_by(reserved, node, self._totals), min(each.priority for each in reserved)
         fitting = set(needs.fitting(needs.room_on(node, freed)))
         return [unit for unit in units if unit in fitting or self.entries[unit].priority > least]
 
@@ -168,13 +158,12 @@ class UnschedulablePool:
                     entry.short_of_totals |= slots
                 elif not (rule.counts_room or isinstance(rule, NodeRule)):
                     entry.blocked |= slots
-        # A node is listed under the first rule that rejects it. Another may matter to a second member, or after evictions.
+        # A node lists its first rejection only. A later rule may matter to another member, or after evictions.
         if isinstance(unit, Gang) or self._preemptors.may_evict(failure):
             for rule, pod in failure.narrowed_by:
                 subscriptions.add_rule(unit, rule, pod)
         for pod in failure.pods if failure.reason is not Reason.WAITING_FOR_GANG else ():
-            if pod.spec.volumes:
-                subscriptions.add_topics(unit, ((EventKind.VOLUME_CLAIM, key) for key in claim_keys(pod)))
+            subscriptions.add_topics(unit, self._planner.placer_of(pod).references(pod))
 
     def _file_by_room(self, unit: Unit, failures: Sequence[Failure]) -> None:
         placer_of = self._planner.placer_of
@@ -184,9 +173,7 @@ class UnschedulablePool:
         else:
             shapes = {(pod.demand, placer_of(pod)) for failure in failures for pod in failure.pods}
             self._needs.add(unit, ((demand, placer.profile) for demand, placer in shapes))
-            judged = {pod: None for failure in failures for _, pod in failure.narrowed_by} or {
-                failures[0].pods[0]: None
-            }
+            judged = {pod: None for each in failures for _, pod in each.narrowed_by} or {failures[0].pods[0]: None}
             rules = ([rule for rule in placer_of(pod).filters if isinstance(rule, NodeRule)] for pod in judged)
             self._exclusions.add(unit, zip(judged, rules, strict=True))
         self._needs.set_eligible(unit, self._exclusions.allows(unit, ~self.entries[unit].blocked))

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Set
 import numpy as np
 
 from numafit.kube.objects import Taint
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Mask, Table
-from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.node import CORDON, NodeInfo
 from numafit_scheduler.framework.rule import Args, NodeRule, Rejection
 from numafit_scheduler.pod import PodInfo

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from weakref import WeakKeyDictionary
 
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Mask
-from numafit_scheduler.cache.events import Event, EventKind
-from numafit_scheduler.cache.index import Index
+from numafit_scheduler.cache.events import ClusterEvent, Event
 from numafit_scheduler.cache.indexes.reservations import Reservation, Reservations
 from numafit_scheduler.cache.indexes.totals import Totals
 from numafit_scheduler.cache.node import NodeInfo
@@ -18,6 +18,7 @@ from numafit_scheduler.rules.numa.topology import Topology
 from numafit_scheduler.rules.resources import Resources
 
 RESERVED = "the room is reserved"
+MAX_SHAPES = 64  # for which a node's rejection is remembered
 
 
 class _Profiles(Index):
@@ -49,19 +50,32 @@ class ReservedRoom(_ReservationRule):
     """For the reserved node itself: the nominees are tried there with and without the pod."""
 
     name = "ClaimedRoom"
-    event_kinds = frozenset({EventKind.RESERVATION_ENDED, EventKind.POD_LEFT, EventKind.ZONES})
+    event_kinds = frozenset({ClusterEvent.RESERVATION_ENDED, ClusterEvent.POD_LEFT, ClusterEvent.ZONES})
+
+    def __init__(self, cluster: ClusterState, args: Args) -> None:
+        super().__init__(cluster, args)
+        # For each node: what it was like at the time, and the shapes for which its reservations left no room.
+        self._no_room: WeakKeyDictionary[NodeInfo, tuple[object, dict[object, Rejection]]] = WeakKeyDictionary()
 
     def confirm(self, pod: PodInfo, node: NodeInfo) -> Rejection | None:
-        if not (self._reservations and (reservations := self._reservations.against(pod, self._reservations.on(node)))):
+        if not (self._reservations and (others := self._reservations.against(pod, self._reservations.on(node)))):
             return None
-        if self._leave_too_little(reservations, pod, node):
-            return Rejection(RESERVED, f"by {reservations[-1].unit.key}")
-        passed = self._passed(node, reservations)
+        if self._leave_too_little(others, pod, node):
+            return Rejection(RESERVED, f"by {others[-1].unit.key}")
+        version, shape = (node.revision, node.states, len(node.pods)), (pod.demand, pod.group, pod.priority)
+        if self._no_room.get(node, (None,))[0] != version or len(self._no_room[node][1]) > MAX_SHAPES:
+            self._no_room[node] = version, {}
+        if known := self._no_room[node][1].get(shape):
+            return known
+        passed = self._passed(node, others)
         # The kubelet may admit the pod before the others have left, or after, and so into different zones.
         for first in (True, False) if passed else ():
-            if lost := passed - self._passed(node, reservations, pod, first):
+            if lost := passed - self._passed(node, others, pod, first):
                 nominee = self.cluster.unit_of(min((loser for loser, _ in lost), key=lambda loser: loser.key))
-                return Rejection(RESERVED, f"by {nominee.key}")
+                rejection = Rejection(RESERVED, f"by {nominee.key}")
+                if any(rule is None for _, rule in lost):
+                    self._no_room[node][1][shape] = rejection
+                return rejection
         return None
 
     def _leave_too_little(self, reservations: Sequence[Reservation], pod: PodInfo, node: NodeInfo) -> bool:
@@ -88,7 +102,7 @@ class ReservedRoom(_ReservationRule):
                 passed.add((pod, None))
                 for rule in self._rules_of(pod):
                     mask = rule.filter(pod)
-                    if (mask is None or mask[node.slot]) and not rule.confirm(pod, node):
+                    if (mask is None or mask[node.slot]) and not isinstance(rule.confirm(pod, node), Rejection):
                         passed.add((pod, rule))
                 trial.place(pod, node)
         return passed
@@ -98,7 +112,7 @@ class ReservedDomains(_ReservationRule):
     """For the other nodes, from which a pod can still break a nominee's anti-affinity or take its volume."""
 
     name = "ClaimedDomains"
-    event_kinds = frozenset({EventKind.RESERVATION_ENDED, EventKind.POD_ARRIVED, EventKind.POD_LEFT})
+    event_kinds = frozenset({ClusterEvent.RESERVATION_ENDED, ClusterEvent.POD_ARRIVED, ClusterEvent.POD_LEFT})
     is_local = False
 
     def filter(self, pod: PodInfo) -> Mask | None:
@@ -113,11 +127,8 @@ class ReservedDomains(_ReservationRule):
             for reservation, harmful in self._harms(pod)
         )
 
-    def after_evictions(self, pod: PodInfo) -> None:
-        """An eviction can leave a nominee's spread constraint room for one more."""
-
     def should_requeue(self, pod: PodInfo, event: Event) -> bool:
-        """So can any pod that is like this one in its namespace, by coming or going."""
+        """Any pod of its namespace can give a nominee's spread constraint room for one more, by coming or going."""
         return event.pod is None or event.pod.namespace == pod.namespace
 
     def _harms(self, pod: PodInfo) -> Iterator[tuple[Reservation, Mask]]:

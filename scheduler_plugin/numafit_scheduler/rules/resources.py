@@ -13,7 +13,7 @@ from numafit.demand import Amounts, Demand
 from numafit.resources import CPU, MEMORY, PODS, is_extended
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers
-from numafit_scheduler.cache.events import EventKind
+from numafit_scheduler.cache.events import ClusterEvent
 from numafit_scheduler.cache.indexes.totals import Totals
 from numafit_scheduler.framework.rule import Args, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
@@ -95,7 +95,7 @@ class Resources(Rule):
     name = "NodeResourcesFit"
     weight = 1
     args_type = ResourcesArgs
-    event_kinds = frozenset({EventKind.POD_LEFT})
+    event_kinds = frozenset({ClusterEvent.POD_LEFT})
     counts_room = True
 
     def __init__(self, cluster: ClusterState, args: ResourcesArgs) -> None:

@@ -6,9 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from numafit.kube.objects import Taint, Toleration
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Mask, Numbers, mask_of
-from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.node import TAINTS, NodeInfo
 from numafit_scheduler.framework.rule import Args, NodeRule, Rejection
 from numafit_scheduler.pod import PodInfo

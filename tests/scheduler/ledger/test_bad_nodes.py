@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from numafit.errors import SetupError
-from numafit_scheduler.cache.events import EventKind
+from numafit_scheduler.cache.events import ClusterEvent
 from numafit_scheduler.effects.metrics import Metrics
 from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.pod import PLACEMENT_ANNOTATION
@@ -251,7 +251,7 @@ def test_a_pod_that_is_refused_already_when_it_is_first_seen_is_noticed(rig):
     placed = {PLACEMENT_ANNOTATION: '{"v":1,"seq":1,"zones":[0]}'}
     refused = pod("refused", container(cpu=4, memory="1Gi"), node="n1", annotations=placed, schedulerName="numafit")
     rig.create(refused | {"status": {"phase": "Failed", "reason": "TopologyAffinityError"}})
-    assert [event.pod.name for event in rig.cluster.review() if event.kind is EventKind.POD_REFUSED] == ["refused"]
+    assert [event.pod.name for event in rig.cluster.review() if event.kind is ClusterEvent.POD_REFUSED] == ["refused"]
 
     rig.create(guaranteed("replacement", 4))
     assert rig.schedule() == {}
@@ -267,4 +267,19 @@ def test_a_pod_that_passes_for_anothers_mirror_does_not_make_the_report_overdue(
     rig.schedule()
     wait(rig, 11)
 
-    assert rig.cluster.nodes["n1"].distrust == ""
+    assert rig.cluster.nodes["n1"].distrust is None
+
+
+def test_the_wait_is_bounded_though_the_node_that_cannot_be_predicted_is_busy(rig):
+    rig.add_node("odd", (8, 8), policy=replace(POLICY, cpu_options=(("novel", "true"),)))
+    rig.add_node("healthy", (16,))
+    fill(rig, "healthy", low=(16, 0))
+    rig.create(guaranteed("urgent", 9, priority=100))
+    for index in range(30):  # for 20 minutes, a small job starts or ends every 20 s
+        for change in (lambda name: rig.run(guaranteed(name), "odd"), rig.delete):
+            change(f"job{index}")
+            rig.schedule()
+            rig.now += 20
+            rig.schedule()
+
+    assert (rig.reason("urgent"), victims(rig)) == (Reason.UNSCHEDULABLE, ["low"])

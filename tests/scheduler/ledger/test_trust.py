@@ -2,7 +2,7 @@
 
 import pytest
 
-from numafit_scheduler.cache.events import EventKind
+from numafit_scheduler.cache.events import ClusterEvent
 from numafit_scheduler.framework.rule import Reason
 from testbed import container, pod
 from testbed.paper import GPU
@@ -151,7 +151,7 @@ def test_a_refusal_ends_the_charge_and_is_announced_once(rig):
     refuse(rig)
     rig.update("refused", metadata={"labels": {"seen": "yes"}})
 
-    assert [event.pod.name for event in rig.cluster.review() if event.kind is EventKind.POD_REFUSED] == ["refused"]
+    assert [event.pod.name for event in rig.cluster.review() if event.kind is ClusterEvent.POD_REFUSED] == ["refused"]
     assert rig.cluster.nodes["n1"].states.settled
     assert not rig.cluster.nodes["n1"].pods
 

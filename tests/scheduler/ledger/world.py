@@ -182,13 +182,9 @@ class World:
             self.rig.put_nrt(self.reports.popleft())
 
     def plan(self, _=0):
-        rig = self.rig
-        rig.queue.absorb(rig.cluster.review())
-        while unit := rig.queue.pop():
-            plan = rig.planner.plan(unit)
-            if plan.failures:
-                rig.queue.add(unit, plan.failures)
-            self.binds += [(placement, placement.node.news) for placement in plan.placements]
+        self.rig.cycle.absorb()
+        while decision := self.rig.cycle.step():
+            self.binds += [(placement, placement.node.news) for placement in decision.attempt.placements]
 
     def send_bind(self, _=0, fails=False):
         """As the binder does, it judges the pod again if the node has news."""
@@ -282,7 +278,7 @@ class World:
     def check_that_nothing_leaks(self):
         self._settle()
         node = self.rig.cluster.nodes[NODE]
-        assert node.states, node.distrust + "\n" + "\n".join(self.history)
+        assert node.states, f"{node.distrust}\n" + "\n".join(self.history)
         assert not node.states.flights
         assert {info.uid for info in node.pods} == {life.uid for life in self.listed}
         if self.exporter == "numafit":

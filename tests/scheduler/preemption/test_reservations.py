@@ -258,3 +258,21 @@ def test_a_pod_that_was_woken_for_room_preempts_the_lesser_pod_that_took_it_firs
     rig.schedule()
 
     assert victims(rig) == ["low"]
+
+
+def test_room_that_a_nomination_kept_is_offered_when_the_preemptor_moves_on(rig):
+    """As after a restart."""
+    rig.add_node("a", (8,), labels={"pool": "old"})
+    rig.add_node("b", (8,), labels={"pool": "new"})
+    rig.run(plain("fixed", cpu="2", priority=100, ports=[{"hostPort": 80}]), "a")
+    fill(rig, "b", low=(8, 0))
+    rig.create(guaranteed("waiter", 4, priority=5, preemptionPolicy="Never", nodeSelector={"pool": "old"}))
+    rig.create(plain("urgent", cpu="4", priority=5, ports=[{"hostPort": 80}]))
+    rig.update("urgent", status={"nominatedNodeName": "a"})
+    bound = rig.schedule()
+    assert nominations(rig) == {"urgent": "b"}
+
+    carry_out(rig)
+    rig.now += 60
+
+    assert bound | rig.schedule() == {"waiter": "a"}, rig.message("waiter")

@@ -4,7 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from numafit_scheduler.config import GANGS, Config, GangArgs, Profile
-from tests.scheduler.rig import Rig, guaranteed
+from tests.scheduler.preemption.test_victims import fill
+from tests.scheduler.rig import Rig, configured, guaranteed
+from tests.scheduler.test_cycle import ticking
 
 
 def busy_cluster(after=60):
@@ -112,3 +114,39 @@ def test_the_oldest_gang_has_the_claim_and_the_next_gets_it_afterwards():
     rig.schedule()
 
     assert "Room is kept" in rig.message("young0")
+
+
+def guarded(tmp_path, **options):
+    args = {"name": "Coscheduling", "args": {"claimAfterSeconds": 60}}
+    return Rig(configured(tmp_path, {"schedulerName": "numafit", "pluginConfig": [args]}), **options)
+
+
+def test_the_guard_keeps_no_room_for_a_gang_whose_min_resources_exceed_the_cluster(tmp_path):
+    rig = guarded(tmp_path)
+    rig.add_node("n")
+    rig.add_group("g", 2, minResources={"cpu": "1000"})
+    rig.create(*(guaranteed(f"m{index}", 16, group="g") for index in range(2)))
+    rig.schedule()
+    rig.now += 61
+    rig.schedule()
+
+    rig.create(guaranteed("small", 2))
+
+    assert rig.schedule() == {"small": "n"}, rig.message("small")
+
+
+def test_the_guards_turn_goes_to_the_oldest_gang_though_its_search_pauses(tmp_path):
+    rig = ticking(guarded(tmp_path, slice_seconds=0.02))
+    for index in range(40):
+        rig.add_node(f"n{index}", (8,))
+        fill(rig, f"n{index}", **{f"job{index}": (8, 0)})
+    for name, size in (("old", 40), ("young", 2)):
+        rig.add_group(name, size)
+        rig.create(*(guaranteed(f"{name}{index}", 8, group=name) for index in range(size)))
+    rig.schedule()
+    rig.now += 100
+    rig.cluster.time_limit.cpu_clock = lambda: setattr(rig, "now", rig.now + 0.001) or rig.now
+
+    rig.schedule()
+
+    assert [gang.name for gang in rig.cluster.gangs.values() if rig.cycle.post_filter.has_reservation(gang)] == ["old"]

@@ -12,6 +12,7 @@ from numafit_scheduler.framework.rule import Reason
 from numafit_scheduler.preemption.budgets import Budgets, PodDisruptionBudget
 from testbed import container, pod
 from tests.scheduler.rig import Rig, configured, decoded, guaranteed
+from tests.scheduler.rules.manifests import plain
 
 
 def victims(rig):
@@ -319,3 +320,29 @@ def test_the_end_of_a_pod_that_could_not_be_evicted_gives_a_new_chance_and_that_
     rig.delete("fixed")
     rig.schedule()
     assert victims(rig) == ["low"]
+
+
+def test_a_static_pod_is_no_victim(rig):
+    rig.add_node("n", (8,))
+    rig.run(plain("static", cpu="4", annotations={"kubernetes.io/config.mirror": "9f3a"}), "n")
+    rig.run(plain("low", cpu="4", priority=1), "n")
+    rig.create(plain("urgent", cpu="4", priority=5))
+
+    rig.schedule()
+
+    assert victims(rig) == ["low"]
+
+
+@pytest.mark.parametrize(("allowed", "sizes"), [(1, (8, 7)), (30, (8,) * 40)])
+def test_a_gang_breaks_no_budget_where_there_is_another_way(rig, allowed, sizes):
+    for index in range(len(sizes)):
+        for app, priority in (("db", 0), ("batch", 1)):
+            rig.add_node(name := f"{app}-{index}", (8,))
+            rig.run(guaranteed(name, 8, priority=priority, labels={"app": app}), name)
+    budget(rig, "db", allowed)
+    rig.add_group("g", len(sizes))
+    rig.create(*(guaranteed(f"m{index}", cpu, group="g", priority=10) for index, cpu in enumerate(sizes)))
+
+    rig.schedule()
+
+    assert sum(name.startswith("db") for name in victims(rig)) <= allowed

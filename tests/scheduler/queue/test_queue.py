@@ -146,7 +146,7 @@ def test_an_event_between_a_plan_and_its_parking_is_not_lost(rig):
     failures = rig.planner.plan(unit).failures
 
     rig.finish("on-n")
-    rig.queue.add(unit, failures)
+    rig.queue.pool.add(unit, failures, rig.now)
 
     assert rig.schedule() == {"p": "n"}
 
@@ -162,8 +162,8 @@ def test_the_safety_net_finds_a_pod_whose_event_was_lost_and_counts_it(rig):
     assert rig.queue.pop() is None
 
     rig.now += 2
-    unit = rig.queue.pop()
-    metrics.count_attempt(unit, rig.planner.plan(unit), rig.now, 0)
+    decision = rig.cycle.step()
+    metrics.count_attempt(decision, decision.attempt)
 
     assert metrics.registry.get_sample_value("numafit_scheduler_rescued_pods_total") == 1
 

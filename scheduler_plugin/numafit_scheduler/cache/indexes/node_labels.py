@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numafit.kube.objects import NodeSelectorTerm, Requirement
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Mask, Numbers, Table, mask_of
-from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.node import NodeInfo
 
 MAX_KEYS = 256  # pods can name any key, so the columns are a cache

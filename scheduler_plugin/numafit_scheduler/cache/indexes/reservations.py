@@ -6,9 +6,8 @@ from math import inf
 
 from msgspec import Struct
 
-from numafit_scheduler.cache.cluster import ClusterState
-from numafit_scheduler.cache.events import Event, EventKind, Unit
-from numafit_scheduler.cache.index import Index
+from numafit_scheduler.cache.cluster import ClusterState, Index
+from numafit_scheduler.cache.events import ClusterEvent, Event, Unit
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo
 
@@ -40,7 +39,7 @@ class Reservation(Struct, frozen=True, dict=True):
 
 
 class Reservations(Index):
-    """A pod's `nominatedNodeName` is a reservation too, whoever set it. That is also how reservations outlive a restart."""
+    """A pod's `nominatedNodeName` is a reservation too, whoever set it. That is how one outlives a restart."""
 
     def __init__(self, cluster: ClusterState) -> None:
         super().__init__(cluster)
@@ -62,6 +61,10 @@ class Reservations(Index):
 
     def on(self, node: NodeInfo) -> list[Reservation]:
         return [*self._by_node.get(node, {}).values(), *self._nominations(node)] if self else []
+
+    def slots(self) -> list[int]:
+        nominated = (self.cluster.nodes.get(name) for name in self._nominees)
+        return [node.slot for node in (*self._by_node, *nominated) if node and node.exists]
 
     def with_any(self, test: Callable[[PodInfo], bool]) -> list[Reservation]:
         """Those that have such a nominee."""
@@ -116,8 +119,8 @@ class Reservations(Index):
             del self._nominated[pod], self._nominees[before][pod]
             if not self._nominees[before]:
                 del self._nominees[before]
-            if reservation is None:
-                self.cluster.announce(Event(EventKind.RESERVATION_ENDED, self.cluster.nodes.get(before)))
+            if (node := self.cluster.nodes.get(before)) and not (reservation and node in reservation.by_node):
+                self.cluster.announce(Event(ClusterEvent.RESERVATION_ENDED, node))
         if name:
             self._nominated[pod] = name
             self._nominees.setdefault(name, {})[pod] = None
@@ -126,7 +129,7 @@ class Reservations(Index):
         # A write can land after the plan behind it has changed. The unit's next attempt puts that right.
         nominated = reservation.nominations.get(pod) if reservation and reservation.evicts else None
         if pod.pending and name != (nominated.name if nominated else ""):
-            self.cluster.announce(Event(EventKind.UNIT, pod=pod, unit=unit))
+            self.cluster.announce(Event(ClusterEvent.UNIT, pod=pod, unit=unit))
 
     def _nominations(self, node: NodeInfo) -> Iterator[Reservation]:
         for pod in self._nominees.get(node.name, ()):
@@ -141,4 +144,4 @@ class Reservations(Index):
                 if not self._by_node[node]:
                     del self._by_node[node]
                 if successor is None or successor.by_node.get(node) != pods:
-                    self.cluster.announce(Event(EventKind.RESERVATION_ENDED, node))
+                    self.cluster.announce(Event(ClusterEvent.RESERVATION_ENDED, node))

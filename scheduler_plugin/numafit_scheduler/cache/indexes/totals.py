@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Set
 import numpy as np
 
 from numafit.demand import Amounts, Demand
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Table
-from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.node import ALLOCATABLE, NodeInfo
 from numafit_scheduler.pod import PodInfo
 

@@ -7,7 +7,7 @@ import numpy as np
 from numafit.admission import Admitted, admit
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask
-from numafit_scheduler.cache.events import EventKind
+from numafit_scheduler.cache.events import ClusterEvent
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.framework.rule import Reason, Rejection, Rule
 from numafit_scheduler.ledger import Fit
@@ -22,7 +22,7 @@ class NumaBinding(Rule):
     """To a profile this is part of the topology rule."""
 
     name, weight, args_type = Topology.name, Topology.weight, TopologyArgs
-    event_kinds = frozenset({EventKind.ZONES, EventKind.POD_LEFT})
+    event_kinds = frozenset({ClusterEvent.ZONES, ClusterEvent.POD_LEFT})
     counts_room = True
 
     def __init__(self, cluster: ClusterState, args: TopologyArgs) -> None:

@@ -12,9 +12,8 @@ from numafit.demand import Amounts, Demand, Request
 from numafit.policy import Option, Scope, TopologyPolicy
 from numafit.resources import CPU
 from numafit.zones import Machine, NodeState
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Mask, Numbers, Table
-from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.node import NodeInfo
 
 MAX_ROWS = 8  # a node with more zones is not screened, so that it cannot slow the screening of all the others

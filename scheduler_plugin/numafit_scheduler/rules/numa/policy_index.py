@@ -9,9 +9,8 @@ from msgspec import Struct
 from numafit.admission import Admitted, admit
 from numafit.bits import ids_of, mask_of, union
 from numafit.zones import Holding
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Mask, Table
-from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.ledger import PossibleStates
 from numafit_scheduler.pod import PodInfo

@@ -12,7 +12,7 @@ from numafit.demand import Demand
 from numafit.kube.objects import Requirement
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers, Table, mask_of, slots_of
-from numafit_scheduler.cache.events import EventKind, Topic
+from numafit_scheduler.cache.events import ClusterEvent, Topic
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.framework.rule import Args, Reason, Rejection, Rule
@@ -78,7 +78,7 @@ class Topology(Rule):
     name = "NodeResourceTopologyMatch"
     weight = 1
     args_type = TopologyArgs
-    event_kinds = frozenset({EventKind.ZONES})
+    event_kinds = frozenset({ClusterEvent.ZONES})
     counts_room = True
 
     def __init__(self, cluster: ClusterState, args: TopologyArgs) -> None:
@@ -108,7 +108,7 @@ class Topology(Rule):
 
     def topics(self, pod: PodInfo) -> Iterable[Topic]:
         keys = (*self._exempt.match_labels, *(e.key for e in self._exempt.match_expressions)) if self._exempt else ()
-        return ((EventKind.NODE, key) for key in keys)
+        return ((ClusterEvent.NODE, key) for key in keys)
 
     def confirm(self, pod: PodInfo, node: NodeInfo) -> Rejection | None:
         if not pod.demand.may_be_zoned or node.states is None:
@@ -119,9 +119,8 @@ class Topology(Rule):
         shape, columns, slots = _shape(pod), self._columns, self.cluster.slots
         found: defaultdict[Rejection, list[int]] = defaultdict(list)
         for cause, distrusted in self._waits.distrusted():
-            if (distrusted := distrusted & nodes).any():
-                detail = slots[int(distrusted.argmax())].distrust.partition(": ")[2]
-                yield Rejection(cause, detail, Reason.WAITING_FOR_TOPOLOGY), distrusted
+            if (distrusted := distrusted & nodes).any() and (example := slots[int(distrusted.argmax())].distrust):
+                yield Rejection(cause.value, example.detail, Reason.WAITING_FOR_TOPOLOGY), distrusted
         nodes = nodes & columns.trusted
         known = nodes & (self._rejected_at.get(shape, -1) == columns.versions)
         for slot in slots_of(known):

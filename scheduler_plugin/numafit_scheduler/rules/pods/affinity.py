@@ -6,7 +6,7 @@ import numpy as np
 
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers, mask_of
-from numafit_scheduler.cache.events import Event, EventKind, Topic
+from numafit_scheduler.cache.events import ClusterEvent, Event, Topic
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.indexes.selection import Selection
@@ -15,7 +15,7 @@ from numafit_scheduler.framework.checks import Check, all_of, rejections_of
 from numafit_scheduler.framework.rule import Args, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.pods.counts import PodCounts
-from numafit_scheduler.rules.pods.terms import AffinityTerms, Kind, Term, terms_of
+from numafit_scheduler.rules.pods.terms import AffinityTerms, Kind, NamespaceEvent, Term, terms_of
 
 MAX_ASKED_TERMS = 64  # a pod with more is woken by every event, since asking each term would cost more
 
@@ -33,7 +33,7 @@ class PodAffinity(Rule):
     name = "InterPodAffinity"
     weight = 2
     args_type = PodAffinityArgs
-    event_kinds = frozenset({EventKind.POD_ARRIVED, EventKind.POD_LEFT, EventKind.NAMESPACE})
+    event_kinds = frozenset({ClusterEvent.POD_ARRIVED, ClusterEvent.POD_LEFT, NamespaceEvent.CHANGED})
     is_local = False
 
     def __init__(self, cluster: ClusterState, args: PodAffinityArgs) -> None:
@@ -94,13 +94,13 @@ class PodAffinity(Rule):
 
     def topics(self, pod: PodInfo) -> Iterable[Topic]:
         keys = {term.topology_key for term in terms_of(pod) if term.kind is not Kind.PREFERS}
-        return ((EventKind.NODE, key) for key in (EXISTS, *keys, *self._terms.keys_aimed_at(pod)))
+        return ((ClusterEvent.NODE, key) for key in (EXISTS, *keys, *self._terms.keys_aimed_at(pod)))
 
     def should_requeue(self, pod: PodInfo, event: Event) -> bool:
         other, selects = event.pod, self._terms.selects
         if other is None or other.relabelled or len(terms_of(pod)) + len(terms_of(other)) > MAX_ASKED_TERMS:
             return True
-        if event.kind is EventKind.POD_ARRIVED:
+        if event.kind is ClusterEvent.POD_ARRIVED:
             return any(term.kind is Kind.REQUIRES and selects(term, other) for term in terms_of(pod))
         # The last pod that a required term selects counts too: without it, this pod may be the first of its kind.
         return any(term.kind is not Kind.PREFERS and selects(term, other) for term in terms_of(pod)) or any(

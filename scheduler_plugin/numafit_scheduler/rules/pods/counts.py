@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Numbers, Table
-from numafit_scheduler.cache.index import Index
 from numafit_scheduler.cache.indexes.selection import Catalogue, Mark, Selection, marks_of, value_of
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from numafit.kube.objects import Port
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Mask
-from numafit_scheduler.cache.events import Event, EventKind
-from numafit_scheduler.cache.index import Index
+from numafit_scheduler.cache.events import ClusterEvent, Event
 from numafit_scheduler.cache.indexes.counts import Counts
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.framework.checks import Check, all_of, rejections_of
@@ -39,7 +38,7 @@ class _UsedPorts(Index):
 
 class Ports(Rule):
     name = "NodePorts"
-    event_kinds = frozenset({EventKind.POD_LEFT})
+    event_kinds = frozenset({ClusterEvent.POD_LEFT})
 
     def __init__(self, cluster: ClusterState, args: Args) -> None:
         super().__init__(cluster, args)

@@ -10,7 +10,7 @@ import numpy as np
 from numafit.kube.objects import Requirement, SpreadConstraint
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers
-from numafit_scheduler.cache.events import Event, EventKind, Topic
+from numafit_scheduler.cache.events import ClusterEvent, Event, Topic
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.indexes.selection import NO_PODS, Selection, requirements_of
@@ -56,7 +56,7 @@ class Spread(Rule):
     name = "PodTopologySpread"
     weight = 2
     args_type = SpreadArgs
-    event_kinds = frozenset({EventKind.POD_ARRIVED, EventKind.POD_LEFT})
+    event_kinds = frozenset({ClusterEvent.POD_ARRIVED, ClusterEvent.POD_LEFT})
     is_local = False
 
     def __init__(self, cluster: ClusterState, args: SpreadArgs) -> None:
@@ -128,7 +128,7 @@ class Spread(Rule):
         constraints = [constraint for constraint, _ in self._spreads(pod, _HARD)]
         keys = {EXISTS, *(constraint.topology_key for constraint in constraints), *selected_keys(pod.spec)}
         keys.update(TAINTS for constraint in constraints if constraint.node_taints_policy == "Honor")
-        return ((EventKind.NODE, key) for key in keys)
+        return ((ClusterEvent.NODE, key) for key in keys)
 
     def should_requeue(self, pod: PodInfo, event: Event) -> bool:
         """An arrival helps too, by raising the emptiest domain."""

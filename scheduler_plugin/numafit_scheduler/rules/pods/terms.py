@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from numafit.cache import sized_cache
 from numafit.kube.objects import NAMESPACES_PATH, Affinity, Namespace, PodAffinity, PodAffinityTerm, Requirement
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Numbers
 from numafit_scheduler.cache.events import Event, EventKind
-from numafit_scheduler.cache.index import Feed, Index
+from numafit_scheduler.cache.hooks import Feed
 from numafit_scheduler.cache.indexes.counts import Counts
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.indexes.selection import (
@@ -25,6 +25,10 @@ from numafit_scheduler.cache.indexes.selection import (
 )
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo
+
+
+class NamespaceEvent(EventKind):
+    CHANGED = auto()  # it was added, or its labels have changed
 
 
 class Kind(Enum):
@@ -129,7 +133,7 @@ class AffinityTerms(Index):
         if self._namespaces.get(namespace.metadata.name) != namespace.metadata.labels:
             self._namespaces[namespace.metadata.name] = namespace.metadata.labels
             self._resolved.cache_clear()
-            self.cluster.announce(Event(EventKind.NAMESPACE))
+            self.cluster.announce(Event(NamespaceEvent.CHANGED))
 
     def _drop_namespace(self, name: str) -> None:
         self._namespaces.pop(name, None)

@@ -7,14 +7,14 @@ from math import inf
 import numpy as np
 
 from numafit.kube.storage import ATTACHMENTS_PATH, CSI_NODES_PATH, AttachmentSpec, CSINode, VolumeAttachment
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Mask, Table
-from numafit_scheduler.cache.events import Event, EventKind
-from numafit_scheduler.cache.index import Feed, Index
+from numafit_scheduler.cache.events import Event
+from numafit_scheduler.cache.hooks import Feed
 from numafit_scheduler.cache.indexes.counts import Counts
 from numafit_scheduler.cache.node import EXISTS, NodeInfo
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.rules.volumes.records import DRIVER_OF_PLUGIN, Handle, claim_keys, migrated_handle
+from numafit_scheduler.rules.volumes.records import DRIVER_OF_PLUGIN, Handle, VolumeEvent, claim_keys, migrated_handle
 from numafit_scheduler.rules.volumes.storage_cache import StorageCache
 
 
@@ -116,7 +116,7 @@ class Attachments(Index):
     def _set_limits(self, node: str, limits: dict[str, int] | None = None) -> None:
         if (limits or None) != self._limits.pop(node, None):
             self._stale.add(node)
-            self.cluster.announce(Event(EventKind.ATTACH_ROOM))
+            self.cluster.announce(Event(VolumeEvent.ATTACH_ROOM))
         if limits:
             self._limits[node] = limits
 
@@ -135,4 +135,4 @@ class Attachments(Index):
                 if not index[key]:
                     del index[key]
             self._mark(spec.node_name)
-            self.cluster.announce(Event(EventKind.ATTACH_ROOM))
+            self.cluster.announce(Event(VolumeEvent.ATTACH_ROOM))

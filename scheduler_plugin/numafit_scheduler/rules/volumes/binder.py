@@ -4,7 +4,7 @@ from http import HTTPStatus
 
 from numafit.kube.client import MERGE_PATCH, ApiError, object_path
 from numafit.kube.storage import CLAIMS_PATH, VOLUMES_PATH
-from numafit_scheduler.effects.writer import Writer
+from numafit_scheduler.cache.hooks import ApiWriter
 from numafit_scheduler.rules.volumes.choices import Choice
 from numafit_scheduler.rules.volumes.records import SELECTED_NODE, ClaimInfo
 from numafit_scheduler.rules.volumes.storage_cache import StorageCache
@@ -12,7 +12,7 @@ from numafit_scheduler.rules.volumes.storage_cache import StorageCache
 _BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"  # lets the controller undo a binding that lost a race
 
 
-async def advance(choice: Choice, storage: StorageCache, writer: Writer) -> bool:
+async def advance(choice: Choice, storage: StorageCache, writer: ApiWriter) -> bool:
     """Returns whether the claim is bound. Raises ApiError if the choice has come to nothing."""
     claim = storage.claims.get(choice.key)
     if claim is None or claim.uid != choice.uid or claim.problem:
@@ -28,7 +28,7 @@ def failure(choice: Choice, what: str) -> ApiError:
     return ApiError(HTTPStatus.CONFLICT, f'the claim "{choice.key.partition("/")[2]}" {what}')
 
 
-async def _reserve_volume(choice: Choice, claim: ClaimInfo, storage: StorageCache, writer: Writer) -> None:
+async def _reserve_volume(choice: Choice, claim: ClaimInfo, storage: StorageCache, writer: ApiWriter) -> None:
     volume = storage.volumes.get(choice.volume)
     if volume is None or (volume.claim and not volume.is_for(claim)):
         raise failure(choice, f'has lost the volume "{choice.volume}"')
@@ -43,7 +43,7 @@ async def _reserve_volume(choice: Choice, claim: ClaimInfo, storage: StorageCach
     await _write(choice, writer, object_path(VOLUMES_PATH, volume.name), volume.version, annotations, spec)
 
 
-async def _select_node(choice: Choice, claim: ClaimInfo, storage: StorageCache, writer: Writer) -> None:
+async def _select_node(choice: Choice, claim: ClaimInfo, storage: StorageCache, writer: ApiWriter) -> None:
     if claim.selected_node == choice.node:
         choice.written_over = choice.written_over or ""  # by an earlier attempt, perhaps
     elif choice.written_over is None and not claim.selected_node:
@@ -54,7 +54,7 @@ async def _select_node(choice: Choice, claim: ClaimInfo, storage: StorageCache, 
 
 
 async def _write(
-    choice: Choice, writer: Writer, path: str, version: str, annotations: dict[str, str], spec: object
+    choice: Choice, writer: ApiWriter, path: str, version: str, annotations: dict[str, str], spec: object
 ) -> None:
     """The version is a precondition, so any other that the watch shows afterwards has seen this write."""
     choice.written_over = version

@@ -8,17 +8,17 @@ from typing import Any
 from numafit.backoff import Backoff
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, mask_of
-from numafit_scheduler.cache.events import Event, EventKind, Topic
+from numafit_scheduler.cache.events import ClusterEvent, Event, Topic
+from numafit_scheduler.cache.hooks import ApiWriter, Assumption
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.effects.writer import Writer
 from numafit_scheduler.framework.checks import Check, all_of, rejections_of
 from numafit_scheduler.framework.rule import Args, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes.binder import advance, failure
-from numafit_scheduler.rules.volumes.choices import Choices
-from numafit_scheduler.rules.volumes.records import EVERYWHERE, ClaimInfo, Traits, claim_keys
+from numafit_scheduler.rules.volumes.choices import Choice, Choices
+from numafit_scheduler.rules.volumes.records import EVERYWHERE, ClaimInfo, Traits, VolumeEvent, claim_keys
 from numafit_scheduler.rules.volumes.storage_cache import StorageCache
 from numafit_scheduler.rules.volumes.volume_index import nodes_at
 
@@ -41,8 +41,8 @@ class VolumeBindingArgs(Args, frozen=True):
 class VolumeBinding(Rule):
     name = "VolumeBinding"
     args_type = VolumeBindingArgs
-    event_kinds = frozenset({EventKind.STORAGE, EventKind.POD_LEFT})
-    is_local = False
+    event_kinds = frozenset({VolumeEvent.STORAGE, ClusterEvent.POD_LEFT})
+    is_local, assumes = False, True
 
     def __init__(self, cluster: ClusterState, args: VolumeBindingArgs) -> None:
         super().__init__(cluster, args)
@@ -55,11 +55,11 @@ class VolumeBinding(Rule):
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
         return rejections_of(self._checks(pod), nodes)
 
-    def confirm(self, pod: PodInfo, node: NodeInfo) -> Rejection | None:
+    def confirm(self, pod: PodInfo, node: NodeInfo) -> Rejection | Assumption | None:
         """The filter does not see claims of different kinds compete for one volume."""
-        if len(pod.spec.volumes) > 1 and len(self._choices.waiting(pod)) > 1 and not self._choices.choose(pod, node):
+        if (chosen := self._choices.choose(pod, node) if pod.spec.volumes else []) is None:
             return Rejection("the free volumes are too few for all of the pod's claims")
-        return None
+        return _Volumes(self, pod, node, chosen) if chosen else None
 
     def ties_nodes(self, pod: PodInfo) -> bool:
         """Only through a free volume that another pod may take, or a claim that another pod has placed."""
@@ -102,8 +102,11 @@ class VolumeBinding(Rule):
         volume = self._storage.volumes.get(claim.volume) or self._storage.reserved_for(claim)
         return claim.traits, claim.size, claim.bound, claim.selected_node, volume and volume.site
 
+    def references(self, pod: PodInfo) -> Iterable[Topic]:
+        return ((VolumeEvent.VOLUME_CLAIM, key) for key in claim_keys(pod))
+
     def topics(self, pod: PodInfo) -> Iterable[Topic]:
-        return ((EventKind.NODE, key) for key in self._storage.label_keys)
+        return ((ClusterEvent.NODE, key) for key in self._storage.label_keys)
 
     def should_requeue(self, pod: PodInfo, event: Event) -> bool:
         # A pod that is withdrawn gives back the volumes that were chosen for it.
@@ -111,12 +114,9 @@ class VolumeBinding(Rule):
             return False
         return bool(self._choices.waiting(pod))
 
-    async def prepare(self, pod: PodInfo, node: NodeInfo, writer: Writer) -> None:
-        if not pod.spec.volumes:
-            return
+    async def bind_volumes(self, pod: PodInfo, node: NodeInfo, choices: list[Choice], writer: ApiWriter) -> None:
         started, backoff = self.cluster.clock(), Backoff(0.02, 0.5)
         while pod.assumed and pod.node == node.name:
-            choices = self._choices.by_pod.get(pod, [])
             if not (unbound := [choice for choice in choices if not await advance(choice, self._storage, writer)]):
                 for choice in choices:
                     claim = self._storage.claims.get(choice.key)
@@ -182,6 +182,21 @@ class VolumeBinding(Rule):
             existing = self._storage.free.count(claim.traits, claim.size) >= competing[claim.traits]
         for cause, passes in choices.provisioning(claim):
             yield cause, passes | existing
+
+
+class _Volumes(Assumption):
+    def __init__(self, rule: VolumeBinding, pod: PodInfo, node: NodeInfo, chosen: list[Choice]) -> None:
+        self._rule, self._pod, self._node, self.chosen = rule, pod, node, chosen
+
+    def assume(self) -> None:
+        self.chosen[:] = map(self._rule.cluster.index(Choices).use, list(self.chosen))
+
+    def forget(self) -> None:
+        for choice in self.chosen:
+            self._rule.cluster.index(Choices).release(choice)
+
+    async def prepare(self, writer: ApiWriter) -> None:
+        await self._rule.bind_volumes(self._pod, self._node, self.chosen, writer)
 
 
 def _is_zoned(pod: PodInfo) -> bool:

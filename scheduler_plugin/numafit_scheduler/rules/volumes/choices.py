@@ -1,16 +1,14 @@
 """The volumes chosen for claims that wait for their first consumer, from a pod's placement until they are bound."""
 
 from collections.abc import Iterator
-from weakref import WeakKeyDictionary
 
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Mask, mask_of
-from numafit_scheduler.cache.events import Event, EventKind
-from numafit_scheduler.cache.index import Index
+from numafit_scheduler.cache.events import Event
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.rules.volumes.records import ClaimInfo, VolumeInfo, claim_keys
+from numafit_scheduler.rules.volumes.records import ClaimInfo, VolumeEvent, VolumeInfo, claim_keys
 from numafit_scheduler.rules.volumes.storage_cache import StorageCache
 from numafit_scheduler.rules.volumes.volume_index import nodes_at
 
@@ -31,31 +29,22 @@ class Choices(Index):
         super().__init__(cluster)
         self._storage, self._labels = cluster.index(StorageCache), cluster.index(NodeLabels)
         self._by_claim: dict[str, Choice] = {}
-        # These outlast a pod's removal: a trial that takes an assumed pod away must put back the same choices.
-        self.by_pod: WeakKeyDictionary[PodInfo, list[Choice]] = WeakKeyDictionary()
         self._storage.on_claim.append(self._claim_changed)
 
-    def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:
-        if not pod.spec.volumes:
-            return
-        if pod.spec.node_name:
-            self.by_pod.pop(pod, None)
-            return
-        choices = self.by_pod.pop(pod, []) if pod.assumed else self.choose(pod, node) or []
-        choices = [self._by_claim.get(choice.key, choice) for choice in choices]
-        self.by_pod[pod] = choices
-        for choice in choices:
-            choice.users += 1
-            if self._is_open(choice):
-                self._by_claim[choice.key] = choice
-                if choice.volume:
-                    self._storage.take(choice.volume)
+    def use(self, choice: Choice) -> Choice:
+        """Returns the choice that stands, which is another pod's if they share the claim."""
+        choice = self._by_claim.get(choice.key, choice)
+        choice.users += 1
+        if self._is_open(choice):
+            self._by_claim[choice.key] = choice
+            if choice.volume:
+                self._storage.take(choice.volume)
+        return choice
 
-    def pod_removed(self, pod: PodInfo, node: NodeInfo) -> None:
-        for choice in self.by_pod.get(pod, ()) if pod.spec.volumes else ():
-            choice.users -= 1
-            if not choice.users:
-                self._end(choice)
+    def release(self, choice: Choice) -> None:
+        choice.users -= 1
+        if not choice.users:
+            self._end(choice)
 
     def waiting(self, pod: PodInfo) -> list[ClaimInfo]:
         """Its claims that need a volume, in the order in which they get one: the smallest first."""
@@ -117,7 +106,7 @@ class Choices(Index):
         if (choice := self._by_claim.get(key)) and not self._is_open(choice):
             self._end(choice)
             if (volume := self._storage.volumes.get(choice.volume)) and not volume.claim:
-                self.cluster.announce(Event(EventKind.STORAGE))
+                self.cluster.announce(Event(VolumeEvent.STORAGE))
 
     def _end(self, choice: Choice) -> None:
         if self._by_claim.get(choice.key) is choice:

@@ -4,16 +4,17 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask
-from numafit_scheduler.cache.events import Event, EventKind
+from numafit_scheduler.cache.events import ClusterEvent, Event
 from numafit_scheduler.framework.checks import Check, all_of, rejections_of
 from numafit_scheduler.framework.rule import Args, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes.attachments import Attachments
+from numafit_scheduler.rules.volumes.records import VolumeEvent
 
 
 class VolumeLimits(Rule):
     name = "NodeVolumeLimits"
-    event_kinds = frozenset({EventKind.POD_LEFT, EventKind.POD_ARRIVED, EventKind.ATTACH_ROOM})
+    event_kinds = frozenset({ClusterEvent.POD_LEFT, ClusterEvent.POD_ARRIVED, VolumeEvent.ATTACH_ROOM})
 
     def __init__(self, cluster: ClusterState, args: Args) -> None:
         super().__init__(cluster, args)
@@ -38,7 +39,7 @@ class VolumeLimits(Rule):
             return False
         # An arrival helps if it brings a volume that this pod would share.
         handles = self._attachments.handles
-        return event.kind is EventKind.POD_LEFT or not handles(pod).isdisjoint(handles(event.pod))
+        return event.kind is ClusterEvent.POD_LEFT or not handles(pod).isdisjoint(handles(event.pod))
 
     def _checks(self, pod: PodInfo) -> Iterator[Check]:
         handles = self._attachments.handles(pod)

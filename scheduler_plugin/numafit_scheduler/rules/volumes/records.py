@@ -1,6 +1,7 @@
 """What the scheduler keeps of a claim and of a volume."""
 
 import sys
+from enum import auto
 from functools import lru_cache
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from msgspec import Struct
 from numafit.kube.objects import Disks, Metadata, NodeSelectorTerm, Requirement
 from numafit.kube.storage import ClaimReference, PersistentVolume, PersistentVolumeClaim
 from numafit.quantity import parse_whole
+from numafit_scheduler.cache.events import EventKind
 from numafit_scheduler.cache.indexes.selection import requirements_of, satisfies
 from numafit_scheduler.pod import PodInfo
 
@@ -28,6 +30,12 @@ DRIVER_OF_PLUGIN = {plugin: driver for _, plugin, driver in _MIGRATED}
 Site = tuple[tuple[Requirement, ...], ...]  # the nodes whose labels meet all the requirements of one of these
 EVERYWHERE: Site = ((),)
 Handle = tuple[str, str]  # a CSI driver, and its name for a volume
+
+
+class VolumeEvent(EventKind):
+    VOLUME_CLAIM = auto()  # a PersistentVolumeClaim, or its volume or its class. The key names the claim
+    STORAGE = auto()  # more is on offer: a free volume, or a driver's capacity
+    ATTACH_ROOM = auto()  # a node's limits have changed, or a volume has been detached
 
 
 class Traits(Struct, frozen=True, cache_hash=True, gc=False):

@@ -2,10 +2,9 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Mask, mask_of
-from numafit_scheduler.cache.events import Event, EventKind, Topic
-from numafit_scheduler.cache.index import Index
+from numafit_scheduler.cache.events import ClusterEvent, Event, Topic
 from numafit_scheduler.cache.indexes.counts import Counts
 from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.node import EXISTS, NodeInfo
@@ -48,7 +47,7 @@ class _MountedDisks(Index):
 
 class VolumeRestrictions(Rule):
     name = "VolumeRestrictions"
-    event_kinds = frozenset({EventKind.POD_LEFT})
+    event_kinds = frozenset({ClusterEvent.POD_LEFT})
     is_local = False
 
     def __init__(self, cluster: ClusterState, args: Args) -> None:
@@ -80,7 +79,7 @@ class VolumeRestrictions(Rule):
         return tuple(_disks(pod)), tuple(map(self._is_in_use, self._exclusive(pod)))
 
     def topics(self, pod: PodInfo) -> Iterable[Topic]:
-        return [(EventKind.NODE, EXISTS)]
+        return [(ClusterEvent.NODE, EXISTS)]
 
     def should_requeue(self, pod: PodInfo, event: Event) -> bool:
         other = event.pod

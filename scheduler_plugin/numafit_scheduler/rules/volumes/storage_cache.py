@@ -8,16 +8,24 @@ from msgspec.structs import replace
 from numafit.kube import storage as api
 from numafit.kube.objects import Requirement
 from numafit.quantity import parse_whole
-from numafit_scheduler.cache.cluster import ClusterState
-from numafit_scheduler.cache.events import Event, EventKind
-from numafit_scheduler.cache.index import Feed, Index
+from numafit_scheduler.cache.cluster import ClusterState, Index
+from numafit_scheduler.cache.events import Event
+from numafit_scheduler.cache.hooks import Feed
 from numafit_scheduler.cache.indexes.counts import Counts
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.indexes.selection import requirements_of
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes import records
-from numafit_scheduler.rules.volumes.records import EVERYWHERE, ClaimInfo, Site, Traits, VolumeInfo, claim_keys
+from numafit_scheduler.rules.volumes.records import (
+    EVERYWHERE,
+    ClaimInfo,
+    Site,
+    Traits,
+    VolumeEvent,
+    VolumeInfo,
+    claim_keys,
+)
 from numafit_scheduler.rules.volumes.volume_index import VolumeIndex
 
 
@@ -128,7 +136,7 @@ class StorageCache(Index):
             self._note_keys(volume.site)
         _relink(self._volumes_naming, name, _named_claim(before), _named_claim(volume))
         if self._reindex(name):
-            self.cluster.announce(Event(EventKind.STORAGE))
+            self.cluster.announce(Event(VolumeEvent.STORAGE))
         for listener in self.on_volume:
             listener(name)
         for key in {*self._claims_naming.get(name, ()), _named_claim(before), _named_claim(volume)} - {""}:
@@ -155,7 +163,7 @@ class StorageCache(Index):
 
     def _set_driver(self, name: str, reports: bool = False) -> None:
         (self.reporting_drivers.add if reports else self.reporting_drivers.discard)(name)
-        self.cluster.announce(Event(EventKind.STORAGE))
+        self.cluster.announce(Event(VolumeEvent.STORAGE))
 
     def _put_capacity(self, report: api.CSIStorageCapacity) -> None:
         size = report.capacity if report.maximum_volume_size is None else report.maximum_volume_size
@@ -165,7 +173,7 @@ class StorageCache(Index):
         site = (requirements_of(report.node_topology),)
         self._note_keys(site)
         self.capacity.put(report.metadata.key, Capacity(report.storage_class_name, parse_whole(size), site))
-        self.cluster.announce(Event(EventKind.STORAGE))
+        self.cluster.announce(Event(VolumeEvent.STORAGE))
 
     def _note_keys(self, site: Site) -> None:
         self.label_keys.update(requirement.key for requirements in site for requirement in requirements)
@@ -173,7 +181,7 @@ class StorageCache(Index):
     def _touch(self, key: str) -> None:
         for listener in self.on_claim:
             listener(key)
-        self.cluster.announce(Event(EventKind.VOLUME_CLAIM, keys=(key,)))
+        self.cluster.announce(Event(VolumeEvent.VOLUME_CLAIM, keys=(key,)))
 
 
 def _named_claim(volume: VolumeInfo | None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from numafit.kube.objects import Requirement
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask
-from numafit_scheduler.cache.events import EventKind, Topic
+from numafit_scheduler.cache.events import ClusterEvent, Topic
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.framework.checks import Check, all_of, rejections_of
 from numafit_scheduler.framework.rule import Args, Rejection, Rule
@@ -38,7 +38,7 @@ class VolumeZone(Rule):
         return tuple((label, values) for _, label, values in self._places(pod))
 
     def topics(self, pod: PodInfo) -> Iterable[Topic]:
-        return ((EventKind.NODE, label) for label in _LABELS)
+        return ((ClusterEvent.NODE, label) for label in _LABELS)
 
     def _checks(self, pod: PodInfo) -> Iterator[Check]:
         for name, label, values in self.cluster.time_limit.checking(self._places(pod)):

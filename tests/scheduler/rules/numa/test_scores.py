@@ -15,7 +15,7 @@ from testbed import container, pod
 from testbed.paper import GIB, GPU, POLICY, PaperNode, machine
 from tests.scheduler.rig import Rig, configured, guaranteed, topology_profile
 
-PACK_GPUS = Path(__file__).parents[2] / "manifests/profiles/pack-gpus.yaml"
+PACK_GPUS = Path(__file__).parents[4] / "manifests/profiles/pack-gpus.yaml"
 WEIGHTS = {"cpu": 2, "memory": 1, GPU: 5}
 BEST_EFFORT = replace(POLICY, topology=TopologyPolicy.BEST_EFFORT, static_memory=False)
 

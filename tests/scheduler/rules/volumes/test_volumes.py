@@ -6,8 +6,7 @@ import pytest
 
 from numafit.kube.client import ApiError
 from numafit_scheduler.cache.trial import Trial
-from numafit_scheduler.rules.volumes.binding import PATIENCE_SECONDS, VolumeBinding
-from numafit_scheduler.rules.volumes.choices import Choices
+from numafit_scheduler.rules.volumes.binding import PATIENCE_SECONDS
 from tests.scheduler.rig import guaranteed
 from tests.scheduler.rules.manifests import (
     DRIVER,
@@ -38,7 +37,8 @@ def assume(rig, manifest):
 
 
 def chosen_volumes(rig, name):
-    return [choice.volume for choice in rig.cluster.index(Choices).by_pod[rig.info(name)]]
+    (assumption,) = rig.cluster.assumptions[rig.info(name)]
+    return [choice.volume for choice in assumption.chosen]
 
 
 def test_a_pod_wakes_at_each_step_of_its_claims_life_and_sleeps_through_other_claims(rig):
@@ -214,10 +214,10 @@ class SlowProvisioner:
         self.rig.now += self.seconds
 
     def outcome(self, pod, seconds):
-        (rule,) = (rule for rule in self.rig.planner.placer_of(pod).preparers if isinstance(rule, VolumeBinding))
+        (assumption,) = self.rig.cluster.assumptions[pod]
 
         async def one_round():
-            task = asyncio.create_task(rule.prepare(pod, self.rig.cluster.nodes[pod.node], self))
+            task = asyncio.create_task(assumption.prepare(self))
             await asyncio.sleep(0)
             return task.exception() if task.done() else "waiting"
 

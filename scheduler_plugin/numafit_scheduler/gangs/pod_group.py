@@ -1,11 +1,21 @@
-"""A PodGroup's status, as its members make it."""
+"""The PodGroup of scheduler-plugins: the gang that it declares, and its status as the members make it."""
 
 from collections import Counter
 
-from numafit.kube.objects import PodGroupStatus
-from numafit_scheduler.gangs.gang import Gang
+from numafit.kube.objects import PodGroup, PodGroupStatus
+from numafit_scheduler.gangs.gang import Gang, GangSpec
+
+EVICT_ANNOTATION = "numafit/evict-incomplete"
 
 _FINAL = ("Finished", "Failed")
+
+
+def spec_of(group: PodGroup) -> GangSpec:
+    metadata, spec = group.metadata, group.spec
+    timeout, evicts = max(0, spec.schedule_timeout_seconds or 0), metadata.annotations.get(EVICT_ANNOTATION) == "true"
+    return GangSpec(
+        metadata.uid, metadata.creation_timestamp, max(1, spec.min_member), spec.min_resources, timeout, evicts
+    )
 
 
 def status_of(gang: Gang, before: PodGroupStatus) -> PodGroupStatus:

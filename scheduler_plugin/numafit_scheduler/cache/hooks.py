@@ -1,16 +1,13 @@
-"""The way in which a rule keeps its own view of the cluster up to date."""
+"""How a rule takes part in the cache: what it watches, what it hears of, and what it assumes for a pod."""
 
 from collections.abc import Callable, Iterable, Set
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from numafit.kube.objects import Metadata
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo
-
-if TYPE_CHECKING:
-    from numafit_scheduler.cache.cluster import ClusterState
 
 
 class Feed(Struct, frozen=True):
@@ -24,11 +21,25 @@ class Feed(Struct, frozen=True):
     optional: bool = False  # a CRD provides it, so a cluster may not serve it
 
 
-class Index:
-    """Made once for all profiles by `ClusterState.index`. It hears of every change, those of a trial too."""
+class ApiWriter(Protocol):
+    async def request(self, method: str, path: str, body: object = None, content_type: str = ...) -> bytes: ...
 
-    def __init__(self, cluster: "ClusterState") -> None:
-        self.cluster = cluster
+
+class Assumption:
+    """What a rule has picked for a pod on a node. It goes with the pod from its placement until its bind is seen."""
+
+    def assume(self) -> None:
+        """Takes what was picked, so that no other pod gets it."""
+
+    def forget(self) -> None:
+        """Gives it back, as when a trial is undone or the bind fails. `assume` may follow again."""
+
+    async def prepare(self, writer: ApiWriter) -> None:
+        """What must be done in the cluster before the bind. An ApiError makes the bind fail."""
+
+
+class Hooks:
+    """What an Index can hear of. That includes the changes made in a trial."""
 
     def feeds(self) -> Iterable[Feed]:
         return ()
@@ -44,6 +55,9 @@ class Index:
 
     def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:
         pass
+
+    def pod_committed(self, node: NodeInfo, was_settled: bool) -> None:
+        """A zoned pod has been placed for good."""
 
     def pod_removed(self, pod: PodInfo, node: NodeInfo) -> None:
         """The pod is as it was when it was added."""

@@ -1,0 +1,167 @@
+"""The scheduler's cycle on one look at a cluster, with its decisions carried out in memory.
+
+This is all that the kubectl plugin may import of the scheduler, so it also passes on the values that it returns.
+"""
+
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from copy import copy
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from numafit.admission import Admitted, admit
+from numafit.kube.objects import PodSpec, Requirement
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.columns import slots_of
+from numafit_scheduler.cache.events import ClusterEvent, Event, Unit
+from numafit_scheduler.cache.hooks import Feed
+from numafit_scheduler.cache.indexes.node_labels import NodeLabels
+from numafit_scheduler.cache.indexes.reservations import Reservation
+from numafit_scheduler.cache.indexes.totals import Totals
+from numafit_scheduler.cache.node import NodeInfo
+from numafit_scheduler.cache.time_limit import OutOfTime
+from numafit_scheduler.cache.trial import Placement, Trial
+from numafit_scheduler.config import read_config
+from numafit_scheduler.cycle import QUIET_OVERRUNS, Cycle, Decision
+from numafit_scheduler.framework.rule import Reason
+from numafit_scheduler.gangs.gang import Gang
+from numafit_scheduler.ledger import Fit, Untrusted
+from numafit_scheduler.ledger.delays import STALL_SECONDS
+from numafit_scheduler.ledger.ledger import OVERDUE_SECONDS, is_api_uid
+from numafit_scheduler.planning.planner import Failure, Planner
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.preemption.search import PreemptionSearch
+from numafit_scheduler.preemption.victim_policy import ByCompletion
+from numafit_scheduler.rules.node_affinity import selected_nodes
+from numafit_scheduler.rules.numa.columns import ZoneColumns, pinned_free
+from numafit_scheduler.rules.numa.waits import Waits
+from numafit_scheduler.rules.taints import NodeTaints
+
+__all__ = ["OVERDUE_SECONDS", "Decision", "Failure", "Feed", "Fit", "Gang", "NodeInfo", "PodInfo", "Reason"]
+__all__ += ["Simulation", "Unit", "Untrusted", "is_api_uid", "pinned_free"]
+
+
+class Simulation:
+    """Fill `cluster` through its feeds, then ask."""
+
+    def __init__(self, config: Path | None = None, scheduler_names: Sequence[str] = ()) -> None:
+        self._stopped_at: float | None = None
+        self.cluster = cluster = ClusterState(lambda: self._stopped_at or time.monotonic())
+        self.config = read_config(config, scheduler_names)
+        self.planner = Planner(cluster, self.config.profiles)
+        self._cycle, self._labels, self._taints = (
+            Cycle(self.planner),
+            cluster.index(NodeLabels),
+            cluster.index(NodeTaints),
+        )
+        self.zones: dict[PodInfo, list[int]] = {}  # these three are the results of `run`
+        self.failures: dict[PodInfo, Failure] = {}
+        self.victims: dict[PodInfo, Unit] = {}  # and who preempts them
+
+    def stop_clock(self) -> None:
+        """Or a report would become overdue merely because the command takes long."""
+        self._stopped_at = self.cluster.clock()
+
+    def age(self) -> None:
+        """Takes what the look shows to have lasted, so that a report that is behind is overdue, and so on."""
+        self._stopped_at = self.cluster.clock() + STALL_SECONDS
+
+    def end_waits(self, unsettled_too: bool) -> None:
+        """Takes the nodes that give no answer to have given none for longer than topologyWaitSeconds."""
+        cluster = self.cluster
+        self._cycle.absorb()
+        cluster.index(Waits).run_out(cluster.present & (unsettled_too | ~cluster.index(ZoneColumns).unsettled))
+
+    def run(self) -> None:
+        """Each unit is admitted before the next is planned. Victims go once the queue is empty, as they take time."""
+        cluster, cycle, leaving = self.cluster, self._cycle, list[PodInfo]()
+        self.end_waits(unsettled_too=False)
+        for node in cluster.nodes.values():
+            self._admit_flights(node, [])
+        for pod in filter(lambda pod: pod.pending, cluster.pods.values()):  # in a list's order, which breaks ties
+            cluster.announce(Event(ClusterEvent.UNIT, unit=cluster.unit_of(pod)))
+        while True:
+            cycle.absorb()
+            if decision := cycle.step():
+                self._start(decision.attempt.placements if decision.attempt else ())
+                self.failures |= {pod: failure for failure in decision.failures for pod in failure.pods}
+                leaving += (victims := decision.preemption.victims if decision.preemption else ())
+                self.victims |= dict.fromkeys(victims, decision.unit)
+            elif not leaving:
+                return
+            while leaving and not decision:
+                self._evict(leaving.pop())
+
+    def attempt(self, unit: Unit) -> tuple[Decision, dict[PodInfo, str]]:
+        """What the cycle decides about one unit, and the node of each pod that it places. Nothing is kept of it."""
+        self.planner.tries = 1 + QUIET_OVERRUNS
+        decision = self._cycle.decide(unit)
+        nodes = {each.pod: each.node.name for each in decision.attempt.placements} if decision.attempt else {}
+        for pod in nodes:
+            self.cluster.withdraw(pod)
+        self._cycle.post_filter.give_up(unit)
+        self.cluster.review()
+        return decision, nodes
+
+    def places(self, unit: Unit, without_rule: str = "") -> dict[PodInfo, str]:
+        """Where the unit's pods would go as things are, or if one rule were disabled."""
+        planner = copy(self.planner)
+        planner.placers = {name: placer.without(without_rule) for name, placer in planner.placers.items()}
+        with Trial(self.cluster) as trial:
+            planner.try_out(unit, trial)
+            return {each.pod: each.node.name for each in trial.placements}
+
+    def after_departures(self, unit: Unit, failure: Failure) -> Reservation | None:
+        """The fewest pods, of any priority, whose end would make room."""
+        search = PreemptionSearch(self.planner, *failure.wanted(unit), ByCompletion(failure.pods[0].group))
+        with suppress(OutOfTime):
+            while not search.advance(1):
+                pass
+        return search.found
+
+    def free(self, node: NodeInfo) -> dict[str, int]:
+        return {resource: int(column[node.slot]) for resource, column in self.cluster.index(Totals).free.items()}
+
+    def nodes_matching(self, selector: Iterable[Requirement]) -> list[NodeInfo]:
+        return [self.cluster.slots[slot] for slot in slots_of(self._labels.match_all(selector))]
+
+    def nodes_for_daemon(self, spec: PodSpec) -> list[str]:
+        selected, repelling = selected_nodes(self._labels, spec), self._taints.untolerated(spec.tolerations, soft=False)
+        nodes = self.cluster.present if selected is None else selected
+        return sorted(self.cluster.slots[s].name for s in slots_of(nodes) if repelling is None or not repelling[s])
+
+    def _start(self, placements: Sequence[Placement]) -> None:
+        zoned: dict[NodeInfo, list[PodInfo]] = {}
+        for pod, node in ((each.pod, each.node) for each in placements):
+            self.zones[pod] = []
+            self.failures.pop(pod, None)
+            if node.states and node.states.reported.machine.is_zoned(pod.demand):
+                zoned.setdefault(node, []).append(pod)
+        for node, pods in zoned.items():
+            self._admit_flights(node, pods)
+            self.cluster.announce(Event(ClusterEvent.ZONES, node))
+
+    def _admit_flights(self, node: NodeInfo, pods: Sequence[PodInfo]) -> None:
+        """The admission model plays the kubelet. `pods` are those in flight, where they are known."""
+        if (states := node.states) is None or not states.flights:
+            return
+        state, releases = states.reported, states.releases
+        for index, flight in enumerate(states.flights):
+            if isinstance(verdict := admit(state, flight.demand), Admitted):
+                outcome = verdict.outcomes[0]
+                state = outcome.state.release(outcome.transient)
+                releases += (outcome.holding,) * flight.optional
+                if pods:
+                    self.zones[pods[index]] = state.machine.ids(verdict.zones)
+        landed = replace(states, reported=state, expected=state, releases=releases, flights=(), has_turns=False)
+        self.cluster.set_states(node, landed)
+
+    def _evict(self, victim: PodInfo) -> None:
+        node = self.cluster.nodes[victim.node]
+        Trial(self.cluster).remove_pods(node, [victim])  # and never undone
+        victim.terminating = True
+        self.cluster.announce_unit(victim)
+        self.cluster.announce(Event(ClusterEvent.POD_LEFT, node, victim))
+        self.cluster.announce(Event(ClusterEvent.ZONES, node))
