@@ -28,7 +28,7 @@ KINDS: dict[str, Callable[[Object], Object]] = {
 
 def _measure(bursts: Bursts, numbers: range, kind: str) -> str:
     results = [bursts.play([*map(KINDS[kind], bursts.pods(number))], with_deletions=False) for number in numbers]
-    if disagreements := [each for burst in results for each in burst.tally.disagreements]:
+    if disagreements := [each for burst in results for each in burst.findings.disagreements]:
         raise SystemExit("\n".join(["the time of a burst that went wrong means nothing:", *disagreements]))
     bound = statistics.mean(len(burst.bind_seconds) for burst in results)
     half = statistics.median(statistics.median(burst.bind_seconds) for burst in results)

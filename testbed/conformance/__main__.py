@@ -42,8 +42,8 @@ def _bursts(cluster: Cluster, view: View, seed: int, count: int) -> Findings:
     total = Findings()
     for number, burst in enumerate(play_bursts(cluster, view, seed, count) if count else ()):
         summary = f"burst {number}: {len(burst.bind_seconds)} bound in {max(burst.bind_seconds, default=0):.1f} s"
-        say("\n  ".join([summary, *burst.tally.disagreements]))
-        total.add(burst.tally)
+        say("\n  ".join([summary, *burst.findings.disagreements]))
+        total.add(burst.findings)
     return total
 
 

@@ -39,7 +39,7 @@ CROSSING_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Burst:
-    tally: Findings
+    findings: Findings
     bind_seconds: list[float]  # from the first request to create a pod, ascending
 
 

@@ -27,7 +27,7 @@ def test_a_bound_pod_is_admitted_and_a_held_pod_is_refused(cluster, view):
 def test_a_burst_leaves_no_pod_refused_and_none_waiting_that_would_fit(cluster, view):
     total = Findings()
     for burst in play_bursts(cluster, view, seed=1, count=2):
-        total.add(burst.tally)
+        total.add(burst.findings)
         assert total.failures == []
-        assert burst.tally.counts.total() == PODS
-        assert burst.tally.counts["bound and admitted"] > 10
+        assert burst.findings.counts.total() == PODS
+        assert burst.findings.counts["bound and admitted"] > 10

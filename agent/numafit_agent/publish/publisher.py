@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from numafit.kube.client import Api, ApiError, object_path
 from numafit.kube.objects import Metadata, OwnerReference
+from numafit.kube.salvage import decode_object
 from numafit.kube.watch import Watch, pages
 from numafit.nrt.encode import as_attributes
 from numafit.nrt.wire import FINGERPRINT_ANNOTATION, NRT_PATH, TOUCHED_ANNOTATION, Name, OwnedMetadata, OwnedNrt
@@ -122,7 +123,7 @@ class Publisher:
             self._sent.append(sent)
         method, path = ("PUT", object_path(NRT_PATH, self._node)) if self._live else ("POST", NRT_PATH)
         reply = await self._api.request(method, path, nrt, timeout=WRITE_SECONDS)
-        self._keep_newer(msgspec.json.decode(reply, type=OwnedNrt))
+        self._keep_newer(decode_object(reply, OwnedNrt))
         # Each write names the version that it replaces, so the API server will now refuse the earlier ones.
         self._sent = deque([sent], REMEMBERED_WRITES)
         self._on_write()
@@ -172,9 +173,9 @@ class _Envelope(msgspec.Struct):
 def _decode(raw: msgspec.Raw) -> OwnedNrt:
     """Keeps only the metadata of a malformed NRT, which is enough to replace it."""
     try:
-        return msgspec.json.decode(raw, type=OwnedNrt)
+        return decode_object(raw, OwnedNrt)
     except msgspec.ValidationError:
-        return OwnedNrt(metadata=msgspec.json.decode(raw, type=_Envelope).metadata)
+        return OwnedNrt(metadata=decode_object(raw, _Envelope).metadata)
 
 
 def _content(nrt: OwnedNrt) -> Hashable:

@@ -124,7 +124,7 @@ def test_a_gang_needs_a_volume_for_each_member(rig):
     assert "2 of the 3 members" in rig.message("m0")
 
     put(rig, volume("v3", "n2"))
-    assert sorted(rig.schedule().values()) == ["n1", "n1", "n2"]
+    assert sorted(rig.step(bind=False).values()) == ["n1", "n1", "n2"]
     assert sorted(name for n in range(3) for name in chosen_volumes(rig, f"m{n}")) == ["v1", "v2", "v3"]
 
 
