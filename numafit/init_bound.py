@@ -28,11 +28,8 @@ def bound_inits(state: NodeState, demand: Demand, shown: Holding | None, running
         if count := hidden[pool.resource]:
             is_tied = any(dict(c.devices).get(pool.resource) for c in apps)
             zones = union(share.zones for share in tied.devices if is_tied and share.resource == pool.resource)
-            near = [
-                (members, left)
-                for members, left in zip(pool.classes, free, strict=True)
-                if members & zones or not zones
-            ]
+            classes = zip(pool.classes, free, strict=True)
+            near = [(members, left) for members, left in classes if members & zones or not zones]
             devices += [Share(pool.resource, members, min(count, left)) for members, left in near if left]
 
     memory = []

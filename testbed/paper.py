@@ -70,7 +70,6 @@ class PaperNode:
         return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec, "status": status}
 
     def nrt(self, stale: str = "") -> Object:
-        nrt: Object = msgspec.json.decode(
-            msgspec.json.encode(encode(self.name, Report(self.state, self.pods, stale=stale)))
-        )
+        report = Report(self.state, self.pods, stale=stale)
+        nrt: Object = msgspec.json.decode(msgspec.json.encode(encode(self.name, report)))
         return nrt

@@ -7,9 +7,7 @@ from rich.console import RenderableType
 from numafit.bits import ids_of
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import POOR, QUIET, Result, counted, indented, plain, some_of
-from numafit_scheduler.simulation import (
-    Failure,
-)
+from numafit_scheduler.simulation import Failure
 
 NODES_NAMED = 8
 
@@ -39,9 +37,8 @@ def causes_of(failure: Failure, snapshot: Snapshot) -> list[Cause]:
 
 def summary_of(failure: Failure) -> str:
     """What there is to say before its causes are listed."""
-    return (
-        failure.summary if any(each.rejected for each in failure.diagnoses) and failure.lacks_room else failure.message
-    )
+    has_causes = any(each.rejected for each in failure.diagnoses)
+    return failure.summary if has_causes and failure.lacks_room else failure.message
 
 
 def draw_causes(causes: list[Cause], wide: bool) -> Iterator[RenderableType]:

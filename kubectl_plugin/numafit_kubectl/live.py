@@ -79,10 +79,9 @@ def context_namespace(kubeconfig: Path | None, context: str | None) -> str:
     from kubernetes import config
 
     loader: Any = config
+    files = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
     try:
-        contexts, current = loader.list_kube_config_contexts(
-            str(kubeconfig or os.environ.get("KUBECONFIG", "")) or None
-        )
+        contexts, current = loader.list_kube_config_contexts(files or None)
     except loader.ConfigException:  # in a pod, or there is no current context
         return "default"
     chosen = next((each for each in contexts if each["name"] == context), current)

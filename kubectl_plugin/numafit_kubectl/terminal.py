@@ -113,9 +113,8 @@ class Table:
         self._optional = [headers.index(header) for header in optional]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
-        widths = {
-            i: _GAP + max(cell.cell_len for cell in cells) for i, cells in enumerate(zip(*self._rows, strict=True))
-        }
+        columns = zip(*self._rows, strict=True)
+        widths = {index: _GAP + max(cell.cell_len for cell in cells) for index, cells in enumerate(columns)}
         for column in self._optional:
             if sum(widths.values()) - _GAP > options.max_width:
                 del widths[column]

@@ -221,9 +221,8 @@ class Api:
         if response.status < HTTPStatus.MULTIPLE_CHOICES:
             return response
         async with response:
-            error = ApiError.from_status(
-                await response.read(), response.status, response.headers.get("Retry-After", "")
-            )
+            retry_after = response.headers.get("Retry-After", "")
+            error = ApiError.from_status(await response.read(), response.status, retry_after)
         if response.status == HTTPStatus.UNAUTHORIZED and (problem := await self._renewal.renew(credentials)):
             raise ApiError(HTTPStatus.UNAUTHORIZED, problem)
         raise error

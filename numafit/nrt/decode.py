@@ -69,9 +69,8 @@ def _exact(nrt: Nrt, attributes: Mapping[str, str], zones: Mapping[int, Zone]) -
         return attributes.get(name, "")
 
     ids = tuple(zones)
-    _check_size(
-        sum(text(name).count(mark) for name in (Name.UNLISTED, Name.PODS, Name.MAYBE_HELD) for mark in "=,"), zones
-    )
+    listings = map(text, (Name.UNLISTED, Name.PODS, Name.MAYBE_HELD))
+    _check_size(sum(listing.count("=") + listing.count(",") for listing in listings), zones)
     policy = Policy(
         *_topology_policy(nrt, attributes),
         static_cpus=text(Name.CPU_POLICY) == "static",

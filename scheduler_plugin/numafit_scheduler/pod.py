@@ -87,11 +87,8 @@ class PodInfo:
 
     def __init__(self, pod: Pod) -> None:
         metadata = pod.metadata
-        self.namespace, self.name, self.created = (
-            sys.intern(metadata.namespace),
-            metadata.name,
-            metadata.creation_timestamp,
-        )
+        self.namespace, self.name = sys.intern(metadata.namespace), metadata.name
+        self.created = metadata.creation_timestamp
         self.uid, self.kubelet_uid = metadata.uid, pod.kubelet_uid
         self.node = ""  # where it is charged
         self.assumed = False  # charged by us, and not yet seen bound
@@ -121,17 +118,15 @@ class PodInfo:
         self.terminating = metadata.deletion_timestamp is not None
         self.phase, self.reason, self.admitted = sys.intern(status.phase), status.reason, pod.admitted
         self.refused, self.qos_class = pod.refused, sys.intern(status.qos_class)
-        self.condition = (
-            None if pod.spec.node_name else next((c for c in status.conditions if c.type == SCHEDULED), None)
-        )
+        conditions = () if pod.spec.node_name else status.conditions
+        self.condition = next((c for c in conditions if c.type == SCHEDULED), None) if conditions else None
         if pod.spec.node_name:
             self.placement = _placement(metadata.annotations.get(PLACEMENT_ANNOTATION, ""))
 
     def differs_from(self, pod: Pod) -> bool:
         """Whether an update changes what this pod means to its neighbours."""
-        return (pod.metadata.labels, _annotations(pod), _owner(pod)) != (self.labels, self.annotations, self.owner) or (
-            _demand(_template(pod), pod) != self.demand
-        )
+        same = (pod.metadata.labels, _annotations(pod), _owner(pod)) == (self.labels, self.annotations, self.owner)
+        return not same or _demand(_template(pod), pod) != self.demand
 
     def __repr__(self) -> str:
         return f"PodInfo({self.key})"

@@ -51,11 +51,8 @@ class Simulation:
         self.cluster = cluster = ClusterState(lambda: self._stopped_at or time.monotonic())
         self.config = read_config(config, scheduler_names)
         self.planner = Planner(cluster, self.config.profiles)
-        self._cycle, self._labels, self._taints = (
-            Cycle(self.planner),
-            cluster.index(NodeLabels),
-            cluster.index(NodeTaints),
-        )
+        self._cycle = Cycle(self.planner)
+        self._labels, self._taints = cluster.index(NodeLabels), cluster.index(NodeTaints)
         self.zones: dict[PodInfo, list[int]] = {}  # these three are the results of `run`
         self.failures: dict[PodInfo, Failure] = {}
         self.victims: dict[PodInfo, Unit] = {}  # and who preempts them

@@ -89,9 +89,8 @@ class Trial:
         fault = ""
         if isinstance(verdict, Undecided):
             self.findings.excuses[UNDECIDED] += 1
-            outcome = (
-                f"held, as it hangs on the kubelet's choice; {'admitted' if track.verdict == ADMITTED else 'refused'}"
-            )
+            answer = "admitted" if track.verdict == ADMITTED else "refused"
+            outcome = f"held, as it hangs on the kubelet's choice; {answer}"
         elif track.verdict == ADMITTED:
             outcome = "admitted"
             fault = self._compare_holding(before, track, verdict)

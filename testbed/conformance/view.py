@@ -82,9 +82,8 @@ class Track:
     @property
     def placement(self) -> set[int]:
         """The zones that the scheduler predicted."""
-        return set(
-            json.loads(self.pod["metadata"].get("annotations", {}).get("numafit/placement", "{}")).get("zones", ())
-        )
+        annotation = self.pod["metadata"].get("annotations", {}).get("numafit/placement", "{}")
+        return set(json.loads(annotation).get("zones", ()))
 
 
 class View:

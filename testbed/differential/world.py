@@ -69,9 +69,8 @@ class World:
         self._api.request("DELETE", f"{CORE}/nodes/{self._nodes.pop(dice.randrange(len(self._nodes)))}")
         dice.shuffle(self._placed)
         for pod in self._placed[:4]:
-            self._patch(
-                path_of(pod), {"metadata": {"labels": dict.fromkeys(POD_LABELS) | dice.labels(POD_LABELS, 0.8)}}
-            )
+            labels = dict.fromkeys(POD_LABELS) | dice.labels(POD_LABELS, 0.8)
+            self._patch(path_of(pod), {"metadata": {"labels": labels}})
         for pod in self._placed[4:8]:
             self._api.request("DELETE", path_of(pod), {"gracePeriodSeconds": dice.choice([0, 0, 3600])})
         for name in dice.sample(self._free, 4):

@@ -60,12 +60,8 @@ class Runtime:
     def containers(self, pod: str, namespace: str = "default") -> list[Container]:
         """The pod's containers, oldest first; `.status.resources.linux` holds the cpusets."""
         with self._lock:
-            return [
-                c
-                for c in self._containers.values()
-                if (c.status.labels["io.kubernetes.pod.name"], c.status.labels["io.kubernetes.pod.namespace"])
-                == (pod, namespace)
-            ]
+            wanted = {"io.kubernetes.pod.name": pod, "io.kubernetes.pod.namespace": namespace}
+            return [c for c in self._containers.values() if all(c.status.labels[k] == v for k, v in wanted.items())]
 
     def finish(self, pod: str, namespace: str = "default", exit_code: int = 0, container: str | None = None) -> int:
         """Make the pod's running containers (or the named one) exit. Returns how many did."""

@@ -44,11 +44,8 @@ def serve(socket: Path, impl: object, *services: str) -> grpc.Server:
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
         for method in _POOL.FindServiceByName(service).methods:
             if func := getattr(impl, method.name, None):
-                wrap = (
-                    grpc.unary_stream_rpc_method_handler
-                    if method.server_streaming
-                    else grpc.unary_unary_rpc_method_handler
-                )
+                unary, streaming = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
+                wrap = streaming if method.server_streaming else unary
                 handlers[method.name] = wrap(
                     func,
                     GetMessageClass(method.input_type).FromString,

@@ -19,9 +19,8 @@ class Printer:
             print(msgspec.json.format(encoded).decode(), flush=True)
         else:
             document, follows_another = msgspec.json.decode(encoded), bool(self._last)
-            print(
-                yaml.safe_dump(document, sort_keys=False, explicit_start=follows_another, width=120), end="", flush=True
-            )
+            text = yaml.safe_dump(document, sort_keys=False, explicit_start=follows_another, width=120)
+            print(text, end="", flush=True)
         self._last = nrt
         return True
 

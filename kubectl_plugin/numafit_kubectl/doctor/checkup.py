@@ -21,10 +21,7 @@ from numafit_kubectl.doctor.permissions import AS_ADMIN, agent_needs, check_acco
 from numafit_kubectl.live import Live
 from numafit_kubectl.snapshot import Gap, Snapshot
 from numafit_kubectl.terminal import BAD, GOOD, POOR, QUIET, STRONG, Result, counted, indented, plain, some_of
-from numafit_scheduler.simulation import (
-    OVERDUE_SECONDS,
-    NodeInfo,
-)
+from numafit_scheduler.simulation import OVERDUE_SECONDS, NodeInfo
 
 _STYLES = {Level.OK: GOOD, Level.SKIPPED: QUIET, Level.WARNING: POOR, Level.ERROR: BAD}
 _SHARED_LEVELS = ("workload-low", "global-default", "catch-all")  # where requests land that no FlowSchema singles out
@@ -48,9 +45,8 @@ async def examine(api: Api, snapshot: Snapshot) -> Checkup:
     gaps = snapshot.gaps | installation.gaps
 
     def each_node(check: Callable[[NodeInfo, Installation], Iterable[Finding]], *paths: str) -> list[Finding]:
-        linux = (
-            n for n in snapshot.cluster.nodes.values() if n.exists and n.labels.get("kubernetes.io/os") != "windows"
-        )
+        existing = (node for node in snapshot.cluster.nodes.values() if node.exists)
+        linux = (node for node in existing if node.labels.get("kubernetes.io/os") != "windows")
         return _skipped(gaps, *paths) or by_problem((n.name, f) for n in linux for f in check(n, installation))
 
     found = {
@@ -90,10 +86,9 @@ def _skipped(gaps: dict[str, Gap], *paths: str) -> list[Finding]:
 
 def _crds(snapshot: Snapshot) -> list[Finding]:
     effects = {NRT_PATH: (Level.ERROR, "no zoned pod is placed"), POD_GROUPS_PATH: (Level.WARNING, "no gang starts")}
+    fix = "kubectl apply -k manifests/crds"
     return [
-        Finding(
-            level, f"{Gap.NOT_SERVED.of(path)} {path.split('/')[3]}, so {effect}", "kubectl apply -k manifests/crds"
-        )
+        Finding(level, f"{Gap.NOT_SERVED.of(path)} {path.split('/')[3]}, so {effect}", fix)
         for path, (level, effect) in effects.items()
         if snapshot.gaps.get(path) is Gap.NOT_SERVED
     ]
@@ -162,9 +157,8 @@ def draw(result: Checkup, wide: bool) -> Iterator[RenderableType]:
         yield plain(f"{check.level:<8}", _STYLES[check.level]) + plain(check.name, STRONG)
         for finding in check.findings:
             where = f"On {counted(len(finding.nodes), 'node')}, " if finding.nodes else ""
-            yield indented(
-                plain(where + finding.problem if where else finding.problem[0].upper() + finding.problem[1:]), 4
-            )
+            problem = where + finding.problem if where else finding.problem[0].upper() + finding.problem[1:]
+            yield indented(plain(problem), 4)
             if finding.nodes:
                 yield indented(plain(some_of(finding.nodes, len(finding.nodes) if wide else NODES_NAMED), QUIET), 5)
             if finding.fix:

@@ -7,11 +7,7 @@ from numafit.admission.hang import may_hang
 from numafit.policy import Option, TopologyPolicy
 from numafit_kubectl.doctor.finding import Finding, Level
 from numafit_kubectl.doctor.installation import Installation, Program
-from numafit_scheduler.simulation import (
-    OVERDUE_SECONDS,
-    NodeInfo,
-    Untrusted,
-)
+from numafit_scheduler.simulation import OVERDUE_SECONDS, NodeInfo, Untrusted
 
 TESTED_KUBELETS = ("1.33", "1.34")
 
@@ -26,9 +22,8 @@ def check_report(node: NodeInfo, installation: Installation) -> Iterator[Finding
     install = "kubectl apply -k manifests/agent" if not agents else f"See why no agent runs there: {find_pod}"
     has_pod = any(node.name in agent.nodes for agent in agents)
     if not node.ready:
-        yield Finding(
-            Level.WARNING, f"{Untrusted.NOT_READY.value}, and takes no zoned pods", "kubectl describe node NODE"
-        )
+        problem = f"{Untrusted.NOT_READY.value}, and takes no zoned pods"
+        yield Finding(Level.WARNING, problem, "kubectl describe node NODE")
     elif distrust and distrust.state is Untrusted.MISSING:
         yield Finding(Level.ERROR, "there is no NRT, so no zoned pod is placed", read_log if has_pod else install)
     elif distrust and distrust.state is Untrusted.OVERDUE:

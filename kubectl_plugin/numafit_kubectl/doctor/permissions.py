@@ -13,9 +13,7 @@ from numafit.kube.objects import EVENTS_PATH, LEASES_PATH, NODES_PATH, POD_GROUP
 from numafit.kube.storage import CLAIMS_PATH, VOLUMES_PATH
 from numafit.nrt import NRT_PATH
 from numafit_kubectl.doctor.finding import Finding, Level
-from numafit_scheduler.simulation import (
-    Feed,
-)
+from numafit_scheduler.simulation import Feed
 
 AS_ADMIN = "Run this as a cluster admin."
 _REVIEWS_PATH = "/apis/authorization.k8s.io/v1/subjectaccessreviews"

@@ -25,13 +25,7 @@ from numafit_kubectl.terminal import (
     some_of,
     zones_text,
 )
-from numafit_scheduler.simulation import (
-    Failure,
-    Gang,
-    PodInfo,
-    Reason,
-    Unit,
-)
+from numafit_scheduler.simulation import Failure, Gang, PodInfo, Reason, Unit
 
 State = Literal["waiting", "fits", "bound", "refused", "ended"]
 

@@ -51,9 +51,8 @@ class Remedies:
         return [*(remedy for _, remedy in cuts), *self._waivers(), *self._fewer_members(), *self._departures()]
 
     def _is_only_waiting(self) -> bool:
-        return all(
-            r.rejection.reason is Reason.WAITING_FOR_TOPOLOGY for d in self._failure.diagnoses[:1] for r in d.rejected
-        )
+        rejected = (part for diagnosis in self._failure.diagnoses[:1] for part in diagnosis.rejected)
+        return all(part.rejection.reason is Reason.WAITING_FOR_TOPOLOGY for part in rejected)
 
     def _nodes(self, without_rule: str = "") -> list[str]:
         """Where the pods that found no place go now. Empty if they still find none."""

@@ -8,9 +8,7 @@ import msgspec
 from numafit.kube.salvage import PartialPod, decode_metadata, decode_object
 from numafit_kubectl.saved.files import MAX_DUMP_MIB, Saved, read_objects
 from numafit_kubectl.snapshot import Gap, Snapshot
-from numafit_scheduler.simulation import (
-    Feed,
-)
+from numafit_scheduler.simulation import Feed
 
 log = logging.getLogger(__name__)
 

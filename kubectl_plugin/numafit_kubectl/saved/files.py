@@ -120,9 +120,8 @@ def _objects(file: str, document: Any, of_list: _Header) -> Iterator[Saved]:
         name = str(header.metadata.name or header.metadata.generate_name)
         kind, version = header.kind or of_list.kind, header.api_version or of_list.api_version
         if not (kind and version):
-            raise ValueError(
-                f"{f'the object {name!r}' if name else 'an object'} has no {'apiVersion' if kind else 'kind'}"
-            )
+            which = f"the object {name!r}" if name else "an object"
+            raise ValueError(f"{which} has no {'apiVersion' if kind else 'kind'}")
         if not kind.endswith("List"):  # one whose items were null
             yield Saved(file, version.rpartition("/")[0], kind, str(header.metadata.namespace), name, data)
     else:

@@ -8,9 +8,7 @@ from numafit.kube.objects import NODES_PATH, Fields, Object
 from numafit.kube.storage import CLASSES_PATH
 from numafit.quantity import Quantity, parse_milli
 from numafit.resources import CPU, MEMORY, is_extended, is_memory
-from numafit_scheduler.simulation import (
-    Feed,
-)
+from numafit_scheduler.simulation import Feed
 
 Json = dict[str, Any]
 
@@ -170,14 +168,11 @@ def _check_resources(requests: Json, limits: Json, bounds: list[_Limit]) -> None
         if is_extended(resource) and amount % 1000:
             raise ValueError(f"{resource} must be a whole number")
         for bound in bounds:
-            if amount < parse_milli(bound.min.get(resource, 0)):
-                raise ValueError(
-                    f"{resource} is below the minimum of the namespace's LimitRange, {bound.min[resource]}"
-                )
-            if resource in bound.max and (limit or 0) > parse_milli(bound.max[resource]):
-                raise ValueError(
-                    f"{resource} is above the maximum of the namespace's LimitRange, {bound.max[resource]}"
-                )
+            least, most = bound.min.get(resource, 0), bound.max.get(resource)
+            if amount < parse_milli(least):
+                raise ValueError(f"{resource} is below the minimum of the namespace's LimitRange, {least}")
+            if most is not None and (limit or 0) > parse_milli(most):
+                raise ValueError(f"{resource} is above the maximum of the namespace's LimitRange, {most}")
 
 
 def _affinity_terms(spec: Json) -> Iterator[Json]:

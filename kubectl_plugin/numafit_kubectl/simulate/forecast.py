@@ -23,9 +23,7 @@ from numafit_kubectl.terminal import (
     some_of,
     zones_text,
 )
-from numafit_scheduler.simulation import (
-    PodInfo,
-)
+from numafit_scheduler.simulation import PodInfo
 
 PLACES_NAMED = 6
 
@@ -128,8 +126,7 @@ def _score(fit: int, pods: int, text: str) -> Text:
 
 
 def _places(outcome: Outcome) -> Text:
-    counts = Counter(
-        f"{each.node} zone {zones_text(each.zones)}" if each.zones else each.node for each in outcome.placed
-    )
+    landings = (f"{each.node} zone {zones_text(each.zones)}" if each.zones else each.node for each in outcome.placed)
+    counts = Counter(landings)
     places = [place if count == 1 else f"{place} (x{count})" for place, count in sorted(counts.items())]
     return plain(some_of(places, PLACES_NAMED) or "-")

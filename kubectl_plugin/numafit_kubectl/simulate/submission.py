@@ -16,20 +16,11 @@ from numafit_kubectl.saved.files import Saved
 from numafit_kubectl.simulate.defaults import Defaults, Json
 from numafit_kubectl.simulate.workloads import CONTROLLERS, Workload, read_workload, tolerate_as_daemon
 from numafit_kubectl.snapshot import Snapshot
-from numafit_scheduler.simulation import (
-    Feed,
-    PodInfo,
-)
+from numafit_scheduler.simulation import Feed, PodInfo
 
 MAX_PODS = 150_000  # as many as Kubernetes supports in a cluster
 
-_NAMESPACED = (
-    "PodGroup",
-    "PodDisruptionBudget",
-    "PersistentVolumeClaim",
-    "LimitRange",
-    "CSIStorageCapacity",
-)
+_NAMESPACED = ("PodGroup", "PodDisruptionBudget", "PersistentVolumeClaim", "LimitRange", "CSIStorageCapacity")
 
 
 class Submission:

@@ -8,11 +8,7 @@ from numafit.kube.objects import Container, PodSpec, Resources
 from numafit.policy import TopologyPolicy
 from numafit.resources import CPU, MEMORY, PODS
 from numafit.zones import NodeState
-from numafit_scheduler.simulation import (
-    Fit,
-    NodeInfo,
-    pinned_free,
-)
+from numafit_scheduler.simulation import Fit, NodeInfo, pinned_free
 
 MAX_COMBINED = 4  # with more zones than this, only the roomiest are tried together
 

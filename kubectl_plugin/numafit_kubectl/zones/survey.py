@@ -13,10 +13,7 @@ from numafit.zones import Holding, Machine, NodeState
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import Result
 from numafit_kubectl.zones.largest import Size, largest_pods
-from numafit_scheduler.simulation import (
-    NodeInfo,
-    is_api_uid,
-)
+from numafit_scheduler.simulation import NodeInfo, is_api_uid
 
 COLLECTIONS = (NODES_PATH, NRT_PATH, PODS_PATH)
 
@@ -129,11 +126,8 @@ def _holders(node: NodeInfo, report: Report, knows_pods: bool) -> Iterator[Holde
         yield Holder(pods[uid].key if uid in pods else uid, "maybe held", *_parts(machine, holding))
     for uid, pod in pods.items() if report.names_pods else ():
         if uid not in report.pods and machine.is_zoned(pod.demand):
-            yield Holder(
-                pod.key,
-                "leaving" if pod.terminating else "starting",
-                list(pod.placement.zones) if pod.placement else [],
-            )
+            predicted = list(pod.placement.zones) if pod.placement else []
+            yield Holder(pod.key, "leaving" if pod.terminating else "starting", predicted)
 
 
 def _parts(machine: Machine, holding: Holding) -> tuple[list[int], str, Size]:

@@ -29,9 +29,8 @@ class NodeInfo:
         self.standing: object = None  # what that news was last time, apart from the possible states
         self.review_at = inf  # when the ledger is next to be reviewed, if nothing happens before
         self.revision = 0  # changes with anything on the node, but not in a trial
-        self.states: PossibleStates | None = (
-            None  # the ledger's, but for a trial under way. None if there is none to trust
-        )
+        # The ledger's, unless a trial is under way. None if there is none to trust.
+        self.states: PossibleStates | None = None
 
     def __repr__(self) -> str:
         return f"NodeInfo({self.name})"

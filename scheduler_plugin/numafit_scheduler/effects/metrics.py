@@ -52,12 +52,7 @@ class Metrics(Collector):
         self.refusals = counter("numafit_scheduler_kubelet_refusals", "Pods of ours that a kubelet refused.", "reason")
         self.rescued = counter("numafit_scheduler_rescued_pods", "Pods that only the periodic retry placed.")
         self.preemptions = counter("scheduler_preemption_attempts", "Preemptions that went on to evict.")
-        self.victims = Histogram(
-            "scheduler_preemption_victims",
-            "The pods evicted by one preemption.",
-            buckets=[2**power for power in range(7)],
-            registry=registry,
-        )
+        self.victims = histogram("scheduler_preemption_victims", "The pods evicted by one preemption.", 1, 7)
         self.broken_policies = counter("numafit_scheduler_broken_numa_policies", "NUMA policies seen to be broken.")
         self._policies, self._reservations = planner.cluster.index(NumaPolicies), planner.cluster.index(Reservations)
         self.dropped_events = counter("numafit_scheduler_dropped_events", "Events that could not be written.")
@@ -79,9 +74,8 @@ class Metrics(Collector):
         self._planning_time.observe(decision.elapsed)
         if decision.was_unprompted:
             self.rescued.inc(len(plan.placements))
-        if isinstance(decision.unit, Gang) and (
-            plan.placements or any(f.diagnoses or f.missing for f in plan.failures)
-        ):
+        has_searched = plan.placements or any(failure.diagnoses or failure.missing for failure in plan.failures)
+        if has_searched and isinstance(decision.unit, Gang):
             self.gang_attempts.labels("scheduled" if plan.placements else "unschedulable").inc()
         for failure in (failure for failure in plan.failures if failure.reason is not Reason.SCHEDULER_ERROR):
             profile = failure.pods[0].spec.scheduler_name

@@ -138,18 +138,15 @@ class PodGroupController:
                 await evict(self._writer, pod, "GangIncomplete", note)
 
     async def _write_status(self, gang: Gang, group: PodGroup, record: _Record) -> None:
-        metadata = group.metadata
+        metadata, written = group.metadata, record.written
         # The watch may not have brought the last write back yet.
-        before = (
-            record.written[1] if record.written and record.written[0] == metadata.resource_version else group.status
-        )
+        before = written[1] if written and written[0] == metadata.resource_version else group.status
         if (status := status_of(gang, before)) != before:
             counts = {"running": status.running, "succeeded": status.succeeded, "failed": status.failed}
             fields = {"phase": status.phase, "occupiedBy": status.occupied_by or None, **counts}
             path = object_path(POD_GROUPS_PATH, metadata.name, metadata.namespace) + "/status"
-            await self._writer.request(
-                "PATCH", path, {"metadata": {"uid": metadata.uid}, "status": fields}, MERGE_PATCH
-            )
+            patch = {"metadata": {"uid": metadata.uid}, "status": fields}
+            await self._writer.request("PATCH", path, patch, MERGE_PATCH)
             record.written = (metadata.resource_version, status)
 
     def _look_within(self, seconds: float, gang: Gang, record: _Record) -> None:

@@ -66,14 +66,8 @@ class EventRecorder:
         said = pod.condition
         if pod not in self._failures or pod in self._timers:
             repeat = said is not None and said.reason == reason
-            delay = (
-                REPEAT_SECONDS
-                if repeat
-                else SETTLE_SECONDS
-                if reason in (Reason.WAITING_FOR_TOPOLOGY, Reason.WAITING_FOR_GANG)
-                else 0
-            )
-            self._release_within(pod, delay)
+            settling = SETTLE_SECONDS if reason in (Reason.WAITING_FOR_TOPOLOGY, Reason.WAITING_FOR_GANG) else 0
+            self._release_within(pod, REPEAT_SECONDS if repeat else settling)
         self._failures[pod] = (reason, message)
 
     def about_pod(self, pod: PodInfo, recorded: ApiEvent, scheduler: str = "") -> None:

@@ -13,9 +13,8 @@ _FINAL = ("Finished", "Failed")
 def spec_of(group: PodGroup) -> GangSpec:
     metadata, spec = group.metadata, group.spec
     timeout, evicts = max(0, spec.schedule_timeout_seconds or 0), metadata.annotations.get(EVICT_ANNOTATION) == "true"
-    return GangSpec(
-        metadata.uid, metadata.creation_timestamp, max(1, spec.min_member), spec.min_resources, timeout, evicts
-    )
+    quorum = max(1, spec.min_member)
+    return GangSpec(metadata.uid, metadata.creation_timestamp, quorum, spec.min_resources, timeout, evicts)
 
 
 def status_of(gang: Gang, before: PodGroupStatus) -> PodGroupStatus:

@@ -131,9 +131,8 @@ class Ledger:
         held = [holding for pod in pods for holding in self.holdings(pod)]
         if self.report and self.report.names_pods:
             has_departed = any(flight.optional for flight in states.flights)  # and not released by an earlier call
-            held += [
-                h for entry, h in self._landings(self.report) if entry.pod in pods or (has_departed and entry.ended)
-            ]
+            landings = self._landings(self.report)
+            held += [holding for entry, holding in landings if entry.pod in pods or (has_departed and entry.ended)]
         stuck = [holding for uid in self.delays.stuck_releases for holding in self._releases.get(uid, ())]
         return held + [each for each in states.releases if exact and each not in held and each not in stuck]
 
@@ -214,9 +213,8 @@ class Ledger:
         state, releases = charge_inits(group_memory(report.state, pods), pods)
         states = PossibleStates.of(state, releases)
         if not matcher.matches or matcher.has_surplus or any(map(_is_leaving, held)):
-            states = replace(
-                states, uncertainty="another exporter's NRT is behind, and room is not ample", may_free=True
-            )
+            cause = "another exporter's NRT is behind, and room is not ample"
+            states = replace(states, uncertainty=cause, may_free=True)
         if not states.settled:
             self._releases = {"": releases}  # the report does not say whose they are
         started = [e.pod.kubelet_uid for e in zoned if not e.counted and e.pod.admitted and not _is_leaving(e)]

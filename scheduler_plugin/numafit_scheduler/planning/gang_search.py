@@ -28,9 +28,8 @@ class GangSearch:
         self.most_placed = 0
         self.obstacle: Diagnosis | None = None  # what stopped the next member, where the search came furthest
         self.waits: list[Diagnosis] = []  # dead ends that a report may open
-        self.rules: dict[
-            tuple[Rule, PodInfo], None
-        ] = {}  # those that filtered any node, with a member of each shape judged
+        # Those that filtered any node, each with a member of every shape that it judged.
+        self.rules: dict[tuple[Rule, PodInfo], None] = {}
         self._steps = 0
         self._is_local = True
 
@@ -59,11 +58,8 @@ class GangSearch:
         """A gang for which room is kept has a plan already, and one that another search might not find."""
         placer, depth = self._placer_of(members[0]), self._trial.depth
         reservation, wanted = placer.reservations.by_unit.get(placer.cluster.unit_of(members[0])), set(members)
-        nominations = (
-            [(pod, node) for pod, node in reservation.nominations.items() if pod in wanted][:need]
-            if reservation
-            else []
-        )
+        reserved = reservation.nominations if reservation else {}
+        nominations = [(pod, node) for pod, node in reserved.items() if pod in wanted][:need]
         for pod, node in nominations if len(nominations) == need else ():
             if not (node.exists and node.name not in pod.failed_on and self._search(pod).try_place(self._trial, node)):
                 self._trial.undo_to(depth)

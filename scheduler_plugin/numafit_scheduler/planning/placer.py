@@ -44,9 +44,8 @@ class Placer:
         self.wait_seconds: int = profile.args(Topology.name).topology_wait_seconds
         self.confirmers = [rule for rule in self.filters if _overrides(rule, "confirm")]
         self._referrers = [rule for rule in rules if _overrides(rule, "references")]
-        self.scorers = [
-            (rule, weights[rule.name]) for rule in rules if weights.get(rule.name) and _overrides(rule, "score")
-        ]
+        weighted = [rule for rule in rules if weights.get(rule.name)]
+        self.scorers = [(rule, weights[rule.name]) for rule in weighted if _overrides(rule, "score")]
 
     def search(self, pod: PodInfo, among: Mask | None = None) -> "Search":
         return Search(self, pod, self.cluster.present if among is None else self.cluster.present & among, self.filters)
@@ -182,11 +181,9 @@ class Search:
         for part in self._rejections.values():
             self._note(found, part.rule, part.rejection, part.slots)
         diagnosis = Diagnosis(self._pod, int(np.count_nonzero(self._among)), tuple(found.values()))
-        return (
-            self._with_bounded_wait(diagnosis, in_trial)
-            if diagnosis.reason is Reason.WAITING_FOR_TOPOLOGY
-            else diagnosis
-        )
+        if diagnosis.reason is Reason.WAITING_FOR_TOPOLOGY:
+            return self._with_bounded_wait(diagnosis, in_trial)
+        return diagnosis
 
     def _with_bounded_wait(self, diagnosis: Diagnosis, in_trial: int) -> Diagnosis:
         """A node that has given no answer in time counts as one that does not fit."""
@@ -207,11 +204,9 @@ class Search:
         return replace(diagnosis, rejected=tuple(rejected), until=inf if until == -inf else until)
 
     def _score(self) -> tuple[Numbers, list[tuple[Rule, int, Numbers]]]:
-        scorers, pod = self._placer.scorers, self._pod
-        parts = [
-            (rule, weight, part) for rule, weight in scorers if (part := rule.score(pod, self.feasible)) is not None
-        ]
-        scores = np.where(self.feasible, 0.0, -inf)
+        scorers, pod, feasible = self._placer.scorers, self._pod, self.feasible
+        parts = [(rule, weight, part) for rule, weight in scorers if (part := rule.score(pod, feasible)) is not None]
+        scores = np.where(feasible, 0.0, -inf)
         for _, weight, part in parts:
             scores += part if weight == 1 else part * weight
         if reservations := self._placer.reservations:  # confirming such a node is slow, and mostly in vain

@@ -164,9 +164,8 @@ class PreemptionSearch:
         draft.unstage()
         if is_placed:
             used = set(nominations.values())
-            draft.load(
-                nominations, {node: pods for node, pods in victims.items() if node in used or not self._is_local}
-            )
+            needed = {node: pods for node, pods in victims.items() if node in used or not self._is_local}
+            draft.load(nominations, needed)
             draft.revisions = {node: node.revision for node in used}
         return is_placed
 

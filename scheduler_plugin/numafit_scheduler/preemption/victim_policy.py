@@ -98,12 +98,7 @@ class ByEviction(VictimPolicy):
         """For a pod of no gang this is a short cut to the same."""
         if GROUP_LABEL in pod.labels:
             return super()._cheapness(pod)
-        return (
-            -len(self._budgets.violated_by((pod,), self._spent)),
-            -pod.spec.priority,
-            -1,
-            -pod.spec.priority,
-        )
+        return (-len(self._budgets.violated_by((pod,), self._spent)), -pod.spec.priority, -1, -pod.spec.priority)
 
     def _describe(self, key: str) -> tuple[int, int, int, int]:
         """How many members a gang can spare, then the highest priority, the number and the sum of those placed."""

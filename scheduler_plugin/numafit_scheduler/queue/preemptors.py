@@ -15,6 +15,7 @@ from numafit_scheduler.rules.numa.columns import ZoneColumns
 from numafit_scheduler.rules.numa.waits import Waits
 
 _NEWS_FOR_A_RESERVATION = (ClusterEvent.POD_LEFT, ClusterEvent.POD_ARRIVED, ClusterEvent.ZONES, ClusterEvent.NODE)
+_MAY_BRING_A_CHANCE = (ClusterEvent.POD_LEFT, ClusterEvent.ZONES, ClusterEvent.RESERVATION_ENDED)
 
 
 class WaitingPreemptors:
@@ -43,24 +44,14 @@ class WaitingPreemptors:
                 del self._levels[level]
 
     def woken_by(self, events: Sequence[Event]) -> Iterator[Unit]:
-        if self._reservations.by_unit:
-            for changed in {
-                event.node: None for event in events if event.node and event.kind in _NEWS_FOR_A_RESERVATION
-            }:
-                yield from (
-                    reservation.unit
-                    for reservation in self._reservations.on(changed)
-                    if reservation.unit in self._reservations.by_unit
-                )
+        if by_unit := self._reservations.by_unit:
+            for changed in {e.node: None for e in events if e.node and e.kind in _NEWS_FOR_A_RESERVATION}:
+                yield from (each.unit for each in self._reservations.on(changed) if each.unit in by_unit)
         if not (levels := self._seeking_levels()):
             return
         chances: dict[tuple[NodeInfo, int], None] = {}
         for event in events:
-            if (node := event.node) and event.kind in (
-                ClusterEvent.POD_LEFT,
-                ClusterEvent.ZONES,
-                ClusterEvent.RESERVATION_ENDED,
-            ):
+            if (node := event.node) and event.kind in _MAY_BRING_A_CHANCE:
                 chances.update({(node, level): None for level in levels if self._is_new_chance(event, node, level)})
         for node in {node: None for node, _ in chances}:
             is_clear = node.states and node.states.settled and node.slot not in self._waits.hindered

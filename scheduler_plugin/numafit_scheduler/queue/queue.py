@@ -159,10 +159,8 @@ class Queue:
                 self._freed_on.pop(unit, None)
                 return
             if (entry := self.pool.entries.get(unit)) and unit not in self.active:
-                has_become_complete = entry.failures[
-                    0
-                ].reason is Reason.WAITING_FOR_GANG and not self._planner.lacks_members(unit)
-                if not has_become_complete:
+                lacked_members = entry.failures[0].reason is Reason.WAITING_FOR_GANG
+                if not lacked_members or self._planner.lacks_members(unit):
                     self._set_alarm(unit, entry.since + size * GATHER_SECONDS_PER_MEMBER)
                     return
         self.pool.remove(unit)

@@ -68,9 +68,8 @@ class UnschedulablePool:
         if entry := self.entries.get(unit):
             entry.failures = failures
             for pod in (pod for failure in failures for pod in failure.awaits_binds):
-                self._subscriptions.add_topics(
-                    unit, [(ClusterEvent.POD_BOUND, pod.uid), (ClusterEvent.POD_LEFT, pod.uid)]
-                )
+                topics = [(ClusterEvent.POD_BOUND, pod.uid), (ClusterEvent.POD_LEFT, pod.uid)]
+                self._subscriptions.add_topics(unit, topics)
 
     def remove(self, unit: Unit) -> None:
         if self.entries.pop(unit, None):
@@ -82,10 +81,9 @@ class UnschedulablePool:
         if not self.entries:
             return
         yield from ((unit, None) for unit in self._subscriptions.woken_by(events))
-        if self._waiting and (
-            news := sum({1 << e.node.slot for e in events if e.node and e.kind is ClusterEvent.ZONES})
-        ):
-            yield from ((unit, None) for unit, slots in self._waiting.items() if slots & news)
+        if self._waiting:
+            news = sum({1 << e.node.slot for e in events if e.node and e.kind is ClusterEvent.ZONES})
+            yield from ((unit, None) for unit, slots in (self._waiting.items() if news else ()) if slots & news)
         for event in events:
             if event.kind is ClusterEvent.NODE and event.node:
                 yield from self._woken_by_node(event.node, event.keys)
@@ -113,9 +111,8 @@ class UnschedulablePool:
         if GREW in fields:
             yield from ((unit, None) for unit in self._needs.outdated())
         for unit in self._needs.fitting(self._needs.room_on(node)) if helped or GREW in fields else ():
-            if (unit in helped or (GREW in fields and self.entries[unit].short_of_totals & bit)) and (
-                self._lacks_only_room(unit, node)
-            ):
+            may_fit = unit in helped or (GREW in fields and self.entries[unit].short_of_totals & bit)
+            if may_fit and self._lacks_only_room(unit, node):
                 yield unit, node
         if helped or GREW in fields:
             yield from ((u, None) for u in self._preemptors.with_chance_on(node) if GREW in fields or u in helped)

@@ -122,10 +122,8 @@ class ReservedDomains(_ReservationRule):
         return passes
 
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
-        return (
-            (Rejection(RESERVED, f"by {reservation.unit.key}"), nodes & harmful)
-            for reservation, harmful in self._harms(pod)
-        )
+        for reservation, harmful in self._harms(pod):
+            yield Rejection(RESERVED, f"by {reservation.unit.key}"), nodes & harmful
 
     def should_requeue(self, pod: PodInfo, event: Event) -> bool:
         """Any pod of its namespace can give a nominee's spread constraint room for one more, by coming or going."""
@@ -133,9 +131,8 @@ class ReservedDomains(_ReservationRule):
 
     def _harms(self, pod: PodInfo) -> Iterator[tuple[Reservation, Mask]]:
         reservations = self._reservations.with_any(bool if self._reaches_far(pod) else self._reaches_far)
-        for reservation in self.cluster.time_limit.checking(
-            self._reservations.against(pod, reservations) if reservations else ()
-        ):
+        others = self._reservations.against(pod, reservations) if reservations else ()
+        for reservation in self.cluster.time_limit.checking(others):
             for rule in self._rules_of(next(iter(reservation.nominations))):
                 if (harmful := rule.harms(pod, reservation)) is not None and harmful.any():
                     yield reservation, harmful
@@ -150,20 +147,19 @@ def leaving_for(reservations: Iterable[Reservation], node: NodeInfo) -> list[Pod
 
 def left_by(reservations: Sequence[Reservation], node: NodeInfo, totals: Totals) -> Counter[str]:
     """How the node's free totals will have changed once these reservations are met."""
-    nominations = (
-        pod for reservation in reservations for pod in reservation.by_node[node] if pod.pending and pod not in node.pods
-    )
-    return totals.freed_by(node, leaving_for(reservations, node), nominations)
+    return totals.freed_by(node, leaving_for(reservations, node), _yet_to_arrive(reservations, node))
 
 
 def with_room(cluster: ClusterState, reservations: Iterable[Reservation], node: NodeInfo) -> Iterator[PodInfo]:
     """The nominees for which the node's totals and zones have room. The caller places each in turn."""
     totals = cluster.index(Totals)
-    for pod in (
-        pod for reservation in reservations for pod in reservation.by_node[node] if pod.pending and pod not in node.pods
-    ):
+    for pod in _yet_to_arrive(reservations, node):
         free, needs = totals.free, totals.must_fit(pod)
         if all(resource in free and free[resource][node.slot] >= amount for resource, amount in needs) and (
             node.states is None or isinstance(node.predict(pod.demand, takes_turns=True), Fit)
         ):
             yield pod
+
+
+def _yet_to_arrive(reservations: Iterable[Reservation], node: NodeInfo) -> Iterator[PodInfo]:
+    return (pod for each in reservations for pod in each.by_node[node] if pod.pending and pod not in node.pods)

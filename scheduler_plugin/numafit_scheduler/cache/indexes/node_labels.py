@@ -146,6 +146,5 @@ def _compares(value: str, operator: str, bounds: tuple[str, ...]) -> bool:
     if len(bounds) != 1 or not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(bounds[0])):
         return False
     number, bound = int(value), int(bounds[0])
-    return max(number, bound) < 1 << 63 and (
-        number > bound if operator == "Gt" else operator == "Lt" and number < bound
-    )
+    holds = number > bound if operator == "Gt" else operator == "Lt" and number < bound
+    return holds and max(number, bound) < 1 << 63

@@ -73,9 +73,8 @@ class NumaBinding(Rule):
             return Rejection(cause)
         verdict = admit(state, pod.demand)
         if not isinstance(verdict, Admitted) or verdict.zones != fit.zones:
-            return Rejection(
-                "the pod's zones depend on pods that are starting or leaving", reason=Reason.WAITING_FOR_TOPOLOGY
-            )
+            cause = "the pod's zones depend on pods that are starting or leaving"
+            return Rejection(cause, reason=Reason.WAITING_FOR_TOPOLOGY)
         if cause := breach(state, pod.demand, policy, aligned):
             return Rejection(cause, f"zone {'+'.join(map(str, state.machine.ids(fit.zones)))}")
         return None

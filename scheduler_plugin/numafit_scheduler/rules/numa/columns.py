@@ -154,10 +154,7 @@ def _most_cpus_confined(machine: Machine) -> int:
         return 0
     if policy.topology is TopologyPolicy.SINGLE_NUMA_NODE:
         return _ANY_COUNT
-    if (
-        policy.topology is TopologyPolicy.RESTRICTED
-        and policy.static_cpus
-        and Option.ALIGN_BY_SOCKET not in policy.enabled
-    ):
+    by_socket = Option.ALIGN_BY_SOCKET in policy.enabled
+    if policy.topology is TopologyPolicy.RESTRICTED and policy.static_cpus and not by_socket:
         return max(map(int.bit_count, machine.cpus.zones))
     return 0

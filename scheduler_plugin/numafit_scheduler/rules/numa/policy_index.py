@@ -78,10 +78,8 @@ class NumaPolicies(Index):
                     yield pod, exclusive_zones(machine, holdings[0])
                 else:
                     ids = pod.placement.zones if pod.placement else ()
-                    yield (
-                        pod,
-                        mask_of(z for z, id_ in enumerate(machine.zone_ids) if id_ in ids) or _landing(states, pod),
-                    )
+                    predicted = mask_of(zone for zone, id_ in enumerate(machine.zone_ids) if id_ in ids)
+                    yield pod, predicted or _landing(states, pod)
 
     def withheld(self) -> Counter[str]:
         """What is free in exclusive zones, and so of use to nobody."""
@@ -107,18 +105,14 @@ class NumaPolicies(Index):
                 yield pod, f"its resources are not aligned: they lie in zones {machine.ids(holding.zones(machine))}"
             zones = exclusive_zones(machine, holding) if policy.exclusive else 0
             for uid, other in report.pods.items() if zones else ():
-                if (
-                    uid != pod.kubelet_uid
-                    and uid in names
-                    and (shared := zones & _of(other, self.aligned(pod)).zones(machine))
-                ):
+                is_neighbour = uid != pod.kubelet_uid and uid in names
+                if is_neighbour and (shared := zones & _of(other, self.aligned(pod)).zones(machine)):
                     yield pod, f"{names[uid]} holds resources in its exclusive zone {machine.ids(shared)[0]}"
 
 
 def _of(holding: Holding, resources: frozenset[str]) -> Holding:
-    memory, devices = (
-        tuple(s for s in shares if s.resource in resources) for shares in (holding.memory, holding.devices)
-    )
+    memory = tuple(share for share in holding.memory if share.resource in resources)
+    devices = tuple(share for share in holding.devices if share.resource in resources)
     return Holding(holding.cpus, memory, devices)
 
 

@@ -57,9 +57,8 @@ class Choices(Index):
         if choice is None or choice.volume:
             return claim.selected_node or None
         # A gang starts as one, so it cannot wait to see from which nodes a shared volume can be reached.
-        return (
-            "" if pod.group and pod.group == choice.group and claim.traits.access_modes & _MANY_NODES else choice.node
-        )
+        is_shared = pod.group and pod.group == choice.group and claim.traits.access_modes & _MANY_NODES
+        return "" if is_shared else choice.node
 
     def reserved_for(self, claim: ClaimInfo) -> VolumeInfo | None:
         choice = self._by_claim.get(claim.key)

@@ -62,9 +62,8 @@ class VolumeRestrictions(Rule):
 
     def after_evictions(self, pod: PodInfo) -> Mask | None:
         """Victims are sought only where the pod is to run, so that must be where its claim's other user is."""
-        slots = {
-            slot for key in self._exclusive(pod) if self._is_in_use(key) for slot in self._storage.users.by_slot[key]
-        }
+        in_use = filter(self._is_in_use, self._exclusive(pod))
+        slots = {slot for key in in_use for slot in self._storage.users.by_slot[key]}
         return mask_of(self.cluster.size, slots) if slots else None
 
     def reaches_far(self, pod: PodInfo) -> bool:

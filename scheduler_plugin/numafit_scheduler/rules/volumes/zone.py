@@ -42,10 +42,8 @@ class VolumeZone(Rule):
 
     def _checks(self, pod: PodInfo) -> Iterator[Check]:
         for name, label, values in self.cluster.time_limit.checking(self._places(pod)):
-            yield (
-                f'the volume of the claim "{name}" is in another {label.partition("/")[2]}',
-                self._within(label, values),
-            )
+            level = label.partition("/")[2]
+            yield f'the volume of the claim "{name}" is in another {level}', self._within(label, values)
 
     def _places(self, pod: PodInfo) -> Iterator[tuple[str, str, tuple[str, ...]]]:
         """A claim's name, a label of its volume, and the values that the label lists."""
