@@ -64,7 +64,7 @@ class Queue:
                 self._unit_changed(event.unit, event.pod)
             elif self._freed_on and event.pod and event.kind is ClusterEvent.POD_ARRIVED:
                 # Room that a lesser pod has taken can be had by evicting it, so its loss must not call off the attempt.
-                for unit in self.pool.outranking(event.pod):
+                for unit in self.pool.preemptors.outranking(event.pod):
                     if event.node in self._freed_on.get(unit, ()):
                         del self._freed_on[unit]
         woken = list(self.pool.woken_by(events))

@@ -43,7 +43,7 @@ class UnschedulablePool:
         self.entries: dict[Unit, Entry] = {}
         self._needs, self._exclusions = Needs(cluster), Exclusions(cluster)
         self._subscriptions = Subscriptions(cluster.time_limit)
-        self._preemptors = WaitingPreemptors(cluster, self._would_fit)
+        self.preemptors = WaitingPreemptors(cluster, self._would_fit)
         self._reservations, self._totals = cluster.index(Reservations), cluster.index(Totals)
         self._waiting: dict[Unit, int] = {}  # a bit for each node whose answer it waits for
 
@@ -61,7 +61,7 @@ class UnschedulablePool:
     def await_chances(self, unit: Unit) -> None:
         """From now on a new chance to preempt wakes it. That is costly to look for, and no use before its search."""
         if entry := self.entries.get(unit):
-            self._preemptors.add(unit, entry.failures)
+            self.preemptors.add(unit, entry.failures)
 
     def amend(self, unit: Unit, failures: Sequence[Failure]) -> None:
         """With what the search for victims has found, which may end long after the unit entered the pool."""
@@ -74,7 +74,7 @@ class UnschedulablePool:
     def remove(self, unit: Unit) -> None:
         if self.entries.pop(unit, None):
             self._waiting.pop(unit, None)
-            for part in (self._needs, self._exclusions, self._subscriptions, self._preemptors):
+            for part in (self._needs, self._exclusions, self._subscriptions, self.preemptors):
                 part.remove(unit)
 
     def woken_by(self, events: Sequence[Event]) -> Iterator[Wake]:
@@ -89,13 +89,10 @@ class UnschedulablePool:
                 yield from self._woken_by_node(event.node, event.keys)
         for node in {event.node: None for event in events if event.node and event.kind in _ROOM_EVENTS}:
             yield from ((unit, node) for unit in self._with_room_on(node))
-        yield from ((unit, None) for unit in self._preemptors.woken_by(events))
+        yield from ((unit, None) for unit in self.preemptors.woken_by(events))
 
     def has_room(self, unit: Unit, node: NodeInfo) -> bool:
         return self._needs.fits(unit, self._needs.room_on(node))
-
-    def outranking(self, pod: PodInfo) -> Iterator[Unit]:
-        return self._preemptors.outranking(pod)
 
     def _woken_by_node(self, node: NodeInfo, fields: Collection[str]) -> Iterator[Wake]:
         """The units that the change lets onto the node, or gives room there, and no others."""
@@ -115,7 +112,7 @@ class UnschedulablePool:
             if may_fit and self._lacks_only_room(unit, node):
                 yield unit, node
         if helped or GREW in fields:
-            yield from ((u, None) for u in self._preemptors.with_chance_on(node) if GREW in fields or u in helped)
+            yield from ((u, None) for u in self.preemptors.with_chance_on(node) if GREW in fields or u in helped)
 
     def _with_room_on(self, node: NodeInfo) -> list[Unit]:
         """The room that a victim frees is reserved, and must not wake all the others that wait for such room."""
@@ -156,7 +153,7 @@ class UnschedulablePool:
                 elif not (rule.counts_room or isinstance(rule, NodeRule)):
                     entry.blocked |= slots
         # A node lists its first rejection only. A later rule may matter to another member, or after evictions.
-        if isinstance(unit, Gang) or self._preemptors.may_evict(failure):
+        if isinstance(unit, Gang) or self.preemptors.may_evict(failure):
             for rule, pod in failure.narrowed_by:
                 subscriptions.add_rule(unit, rule, pod)
         for pod in failure.pods if failure.reason is not Reason.WAITING_FOR_GANG else ():

@@ -11,8 +11,8 @@ from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels, keys_of, matches_terms
 from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.framework.checks import Check, all_of, rejections_of
-from numafit_scheduler.framework.rule import Args, NodeRule, Rejection
+from numafit_scheduler.framework.checks import Check, CheckedRule
+from numafit_scheduler.framework.rule import Args, NodeRule
 from numafit_scheduler.pod import PodInfo
 
 _Constraint = tuple[frozenset[tuple[str, str]], NodeSelector | None]  # the node selector, and the required affinity
@@ -73,7 +73,7 @@ def selected_keys(spec: PodSpec) -> Iterator[str]:
         yield from keys_of(required.node_selector_terms)
 
 
-class NodeAffinity(NodeRule[_Constraint]):
+class NodeAffinity(CheckedRule, NodeRule[_Constraint]):
     name = "NodeAffinity"
     weight = 2
     args_type = NodeAffinityArgs
@@ -81,12 +81,6 @@ class NodeAffinity(NodeRule[_Constraint]):
     def __init__(self, cluster: ClusterState, args: NodeAffinityArgs) -> None:
         super().__init__(cluster, args)
         self._labels, self._added = cluster.index(NodeLabels), args.added_affinity
-
-    def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._checks(pod))
-
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
-        return rejections_of(self._checks(pod), nodes)
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         if not (preferences := pod.spec.affinity.node_affinity.preferred + self._added.preferred):
@@ -110,7 +104,7 @@ class NodeAffinity(NodeRule[_Constraint]):
         selectors = (each for each in (required, self._added.required) if each)
         return node.labels.items() >= labels and all(matches_terms(node, s.node_selector_terms) for s in selectors)
 
-    def _checks(self, pod: PodInfo) -> Iterator[Check]:
+    def checks(self, pod: PodInfo) -> Iterator[Check]:
         if added := self._added.required:
             yield "the profile's addedAffinity does not match", self._labels.match_terms(added.node_selector_terms)
         if (selected := selected_nodes(self._labels, pod.spec)) is not None:

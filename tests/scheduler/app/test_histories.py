@@ -90,7 +90,7 @@ def check_that_all_is_empty(world):
         pool,
         pool._needs,
         pool._exclusions,
-        pool._preemptors,
+        pool.preemptors,
     )
     parts += (
         pool._subscriptions,

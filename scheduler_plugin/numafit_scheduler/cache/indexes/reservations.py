@@ -86,7 +86,7 @@ class Reservations(Index):
     def add(self, reservation: Reservation) -> None:
         """It takes the place of the unit's reservation, if it has one."""
         before = self.by_unit.get(reservation.unit)
-        self._remove(reservation.unit, reservation)
+        self.end(reservation.unit, successor=reservation)
         self.by_unit[reservation.unit] = reservation
         self._selected.clear()
         for node, pods in reservation.by_node.items():
@@ -97,8 +97,15 @@ class Reservations(Index):
                 del self._revoked[pod]
                 self.nomination_changed(pod)
 
-    def end(self, unit: Unit) -> None:
-        self._remove(unit, None)
+    def end(self, unit: Unit, successor: Reservation | None = None) -> None:
+        if reservation := self.by_unit.pop(unit, None):
+            self._selected.clear()
+            for node, pods in reservation.by_node.items():
+                del self._by_node[node][unit]
+                if not self._by_node[node]:
+                    del self._by_node[node]
+                if successor is None or successor.by_node.get(node) != pods:
+                    self.cluster.announce(Event(ClusterEvent.RESERVATION_ENDED, node))
 
     def revoke(self, pod: PodInfo) -> None:
         """Its nomination keeps no room from now on."""
@@ -135,13 +142,3 @@ class Reservations(Index):
         for pod in self._nominees.get(node.name, ()):
             if pod.pending and (unit := self.cluster.unit_of(pod)) not in self.by_unit:
                 yield Reservation(unit, {pod: node})
-
-    def _remove(self, unit: Unit, successor: Reservation | None) -> None:
-        if reservation := self.by_unit.pop(unit, None):
-            self._selected.clear()
-            for node, pods in reservation.by_node.items():
-                del self._by_node[node][unit]
-                if not self._by_node[node]:
-                    del self._by_node[node]
-                if successor is None or successor.by_node.get(node) != pods:
-                    self.cluster.announce(Event(ClusterEvent.RESERVATION_ENDED, node))

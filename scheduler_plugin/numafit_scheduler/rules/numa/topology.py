@@ -118,7 +118,7 @@ class Topology(Rule):
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
         shape, columns, slots = _shape(pod), self._columns, self.cluster.slots
         found: defaultdict[Rejection, list[int]] = defaultdict(list)
-        for cause, distrusted in self._waits.distrusted():
+        for cause, distrusted in self._waits.distrusted.items():
             if (distrusted := distrusted & nodes).any() and (example := slots[int(distrusted.argmax())].distrust):
                 yield Rejection(cause.value, example.detail, Reason.WAITING_FOR_TOPOLOGY), distrusted
         nodes = nodes & columns.trusted

@@ -1,6 +1,5 @@
 """For how long each node has given no answer, and why. That is what bounds a pod's wait for topology."""
 
-from collections.abc import Iterator
 from math import inf
 
 import numpy as np
@@ -21,7 +20,7 @@ class Waits(Index):
         super().__init__(cluster)
         self._times: Table[str] = cluster.table(-inf, np.float64)
         self._polls: Table[str] = cluster.table(0, np.float64)
-        self._distrusted: Table[Untrusted] = cluster.table(False, np.bool_)
+        self.distrusted: Table[Untrusted] = cluster.table(False, np.bool_)  # the untrusted nodes, by cause
         self._causes: dict[int, Untrusted] = {}  # of the untrusted nodes, by slot
         self.stalled: set[int] = set()
         self.hindered: set[int] = set()  # by a ban, or by a pod that will not go
@@ -29,9 +28,9 @@ class Waits(Index):
     def ledger_reviewed(self, node: NodeInfo, has_news: bool) -> None:
         slot, cause = node.slot, node.distrust.state if node.exists and node.distrust else None
         if before := self._causes.pop(slot, None):
-            self._distrusted[before][slot] = False
+            self.distrusted[before][slot] = False
         if cause:
-            self._causes[slot], self._distrusted[cause][slot] = cause, True
+            self._causes[slot], self.distrusted[cause][slot] = cause, True
         (self.stalled.add if node.exists and node.ledger.delays.stalled else self.stalled.discard)(slot)
         (self.hindered.add if node.ledger.bans or node.ledger.delays.stuck_pods else self.hindered.discard)(slot)
         self._polls["polls"][slot] = node.ledger.polls if node.states else 0
@@ -55,7 +54,3 @@ class Waits(Index):
         ends = np.minimum(self._times["since"], pod_since) + self._polls["polls"] + seconds
         latest: Numbers = np.maximum(ends, self._times["last flight"] + min(seconds, FLIGHT_SECONDS))
         return latest
-
-    def distrusted(self) -> Iterator[tuple[Untrusted, Mask]]:
-        """The untrusted nodes, by cause."""
-        return iter(self._distrusted.items())

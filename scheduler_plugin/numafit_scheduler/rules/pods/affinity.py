@@ -11,8 +11,8 @@ from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.indexes.selection import Selection
 from numafit_scheduler.cache.node import EXISTS
-from numafit_scheduler.framework.checks import Check, all_of, rejections_of
-from numafit_scheduler.framework.rule import Args, Rejection, Rule
+from numafit_scheduler.framework.checks import Check, CheckedRule
+from numafit_scheduler.framework.rule import Args
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.pods.counts import PodCounts
 from numafit_scheduler.rules.pods.terms import AffinityTerms, Kind, NamespaceEvent, Term, terms_of
@@ -29,7 +29,7 @@ class PodAffinityArgs(Args, frozen=True):
             raise ValueError("hardPodAffinityWeight must be from 0 to 100")
 
 
-class PodAffinity(Rule):
+class PodAffinity(CheckedRule):
     name = "InterPodAffinity"
     weight = 2
     args_type = PodAffinityArgs
@@ -40,12 +40,6 @@ class PodAffinity(Rule):
         super().__init__(cluster, args)
         self._args, self._labels = args, cluster.index(NodeLabels)
         self._terms, self._counts = cluster.index(AffinityTerms), cluster.index(PodCounts)
-
-    def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._checks(pod))
-
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
-        return rejections_of(self._checks(pod), nodes)
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         checking = self.cluster.time_limit.checking
@@ -107,7 +101,7 @@ class PodAffinity(Rule):
             term.kind is Kind.FORBIDS and selects(term, pod) for term in terms_of(other)
         )
 
-    def _checks(self, pod: PodInfo) -> Iterator[Check]:
+    def checks(self, pod: PodInfo) -> Iterator[Check]:
         if terms := terms_of(pod):
             if required := [term for term in terms if term.kind is Kind.REQUIRES]:
                 yield "the pod's affinity to other pods is not met", self._near(pod, required)

@@ -1,6 +1,6 @@
 """Keeps apart pods that want the same host port."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from numafit_scheduler.cache.columns import Mask
 from numafit_scheduler.cache.events import ClusterEvent, Event
 from numafit_scheduler.cache.indexes.counts import Counts
 from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.framework.checks import Check, all_of, rejections_of
-from numafit_scheduler.framework.rule import Args, Rejection, Rule
+from numafit_scheduler.framework.checks import Check, CheckedRule, all_of
+from numafit_scheduler.framework.rule import Args
 from numafit_scheduler.pod import PodInfo
 
 _EVERY_ADDRESS = "0.0.0.0"
@@ -36,7 +36,7 @@ class _UsedPorts(Index):
             self.users.add((port.host_port, port.protocol, address), node.slot, change)
 
 
-class Ports(Rule):
+class Ports(CheckedRule):
     name = "NodePorts"
     event_kinds = frozenset({ClusterEvent.POD_LEFT})
 
@@ -45,10 +45,7 @@ class Ports(Rule):
         self._users = cluster.index(_UsedPorts).users
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._checks(pod)) if pod.host_ports else None
-
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
-        return rejections_of(self._checks(pod), nodes)
+        return all_of(self.checks(pod)) if pod.host_ports else None
 
     def after_evictions(self, pod: PodInfo) -> None:
         """A port comes free with its user."""
@@ -57,7 +54,7 @@ class Ports(Rule):
         freed = {port.host_port for port in event.pod.host_ports} if event.pod else ()
         return bool(freed) and any(port.host_port in freed for port in pod.host_ports)
 
-    def _checks(self, pod: PodInfo) -> Iterator[Check]:
+    def checks(self, pod: PodInfo) -> Iterator[Check]:
         for port in self.cluster.time_limit.checking(pod.host_ports):
             competing = (_SOME_ADDRESS,) if port.host_ip in ("", _EVERY_ADDRESS) else (port.host_ip, _EVERY_ADDRESS)
             for address in competing:

@@ -15,8 +15,8 @@ from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.indexes.selection import NO_PODS, Selection, requirements_of
 from numafit_scheduler.cache.node import EXISTS, TAINTS
-from numafit_scheduler.framework.checks import Check, all_of, rejections_of
-from numafit_scheduler.framework.rule import Args, Rejection, Rule
+from numafit_scheduler.framework.checks import Check, CheckedRule, all_of
+from numafit_scheduler.framework.rule import Args
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.node_affinity import selected_keys, selected_nodes
 from numafit_scheduler.rules.pods.counts import PodCounts
@@ -52,7 +52,7 @@ class SpreadArgs(Args, frozen=True):
             raise ValueError("defaultConstraints need the defaultingType List")
 
 
-class Spread(Rule):
+class Spread(CheckedRule):
     name = "PodTopologySpread"
     weight = 2
     args_type = SpreadArgs
@@ -69,8 +69,8 @@ class Spread(Rule):
         spreads = self._spreads(pod, _HARD)
         return all_of(self._checks(pod, spreads)) if spreads else None
 
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
-        return rejections_of(self._checks(pod, self._spreads(pod, _HARD)), nodes)
+    def checks(self, pod: PodInfo) -> Iterator[Check]:
+        return self._checks(pod, self._spreads(pod, _HARD))
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         if not (spreads := self._spreads(pod, _SOFT)):

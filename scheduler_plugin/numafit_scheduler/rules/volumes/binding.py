@@ -13,8 +13,8 @@ from numafit_scheduler.cache.hooks import ApiWriter, Assumption
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.framework.checks import Check, all_of, rejections_of
-from numafit_scheduler.framework.rule import Args, Rejection, Rule
+from numafit_scheduler.framework.checks import Check, CheckedRule, all_of
+from numafit_scheduler.framework.rule import Args, Rejection
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes.binder import advance, failure
 from numafit_scheduler.rules.volumes.choices import Choice, Choices
@@ -38,7 +38,7 @@ class VolumeBindingArgs(Args, frozen=True):
             yield "shape has no effect: nodes are not scored by their storage"
 
 
-class VolumeBinding(Rule):
+class VolumeBinding(CheckedRule):
     name = "VolumeBinding"
     args_type = VolumeBindingArgs
     event_kinds = frozenset({VolumeEvent.STORAGE, ClusterEvent.POD_LEFT})
@@ -50,10 +50,7 @@ class VolumeBinding(Rule):
         self._labels, self._timeout = cluster.index(NodeLabels), args.bind_timeout_seconds
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._checks(pod)) if pod.spec.volumes else None
-
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
-        return rejections_of(self._checks(pod), nodes)
+        return all_of(self.checks(pod)) if pod.spec.volumes else None
 
     def confirm(self, pod: PodInfo, node: NodeInfo) -> Rejection | Assumption | None:
         """The filter does not see claims of different kinds compete for one volume."""
@@ -134,7 +131,7 @@ class VolumeBinding(Rule):
         others = (other for other in behind if not (pod.group and other.group == pod.group))
         return _is_zoned(pod) and any(not self._choices.waiting(other) for other in others)
 
-    def _checks(self, pod: PodInfo) -> Iterator[Check]:
+    def checks(self, pod: PodInfo) -> Iterator[Check]:
         checking = self.cluster.time_limit.checking
         for key, ephemeral in checking(claim_keys(pod).items()):
             claim = self._storage.claims.get(key)

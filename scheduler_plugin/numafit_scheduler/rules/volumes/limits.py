@@ -1,18 +1,18 @@
 """Keeps a node within the number of volumes that each CSI driver can attach to it."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask
 from numafit_scheduler.cache.events import ClusterEvent, Event
-from numafit_scheduler.framework.checks import Check, all_of, rejections_of
-from numafit_scheduler.framework.rule import Args, Rejection, Rule
+from numafit_scheduler.framework.checks import Check, CheckedRule, all_of
+from numafit_scheduler.framework.rule import Args
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes.attachments import Attachments
 from numafit_scheduler.rules.volumes.records import VolumeEvent
 
 
-class VolumeLimits(Rule):
+class VolumeLimits(CheckedRule):
     name = "NodeVolumeLimits"
     event_kinds = frozenset({ClusterEvent.POD_LEFT, ClusterEvent.POD_ARRIVED, VolumeEvent.ATTACH_ROOM})
 
@@ -21,10 +21,7 @@ class VolumeLimits(Rule):
         self._attachments = cluster.index(Attachments)
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._checks(pod)) if pod.spec.volumes else None
-
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
-        return rejections_of(self._checks(pod), nodes)
+        return all_of(self.checks(pod)) if pod.spec.volumes else None
 
     def after_evictions(self, pod: PodInfo) -> None:
         """A volume stops counting with its last user."""
@@ -41,7 +38,7 @@ class VolumeLimits(Rule):
         handles = self._attachments.handles
         return event.kind is ClusterEvent.POD_LEFT or not handles(pod).isdisjoint(handles(event.pod))
 
-    def _checks(self, pod: PodInfo) -> Iterator[Check]:
+    def checks(self, pod: PodInfo) -> Iterator[Check]:
         handles = self._attachments.handles(pod)
         for driver in self.cluster.time_limit.checking(sorted({driver for driver, _ in handles})):
             passes = self._attachments.can_attach(driver, (handle for handle in handles if handle[0] == driver))

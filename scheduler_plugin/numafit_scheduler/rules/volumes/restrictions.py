@@ -8,8 +8,8 @@ from numafit_scheduler.cache.events import ClusterEvent, Event, Topic
 from numafit_scheduler.cache.indexes.counts import Counts
 from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.node import EXISTS, NodeInfo
-from numafit_scheduler.framework.checks import Check, all_of, rejections_of
-from numafit_scheduler.framework.rule import Args, Rejection, Rule
+from numafit_scheduler.framework.checks import Check, CheckedRule, all_of
+from numafit_scheduler.framework.rule import Args
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes.records import claim_keys
 from numafit_scheduler.rules.volumes.storage_cache import StorageCache
@@ -45,7 +45,7 @@ class _MountedDisks(Index):
             self.users.add((disk, shares), node.slot, -1)
 
 
-class VolumeRestrictions(Rule):
+class VolumeRestrictions(CheckedRule):
     name = "VolumeRestrictions"
     event_kinds = frozenset({ClusterEvent.POD_LEFT})
     is_local = False
@@ -55,10 +55,7 @@ class VolumeRestrictions(Rule):
         self._storage, self._users = cluster.index(StorageCache), cluster.index(_MountedDisks).users
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._checks(pod)) if pod.spec.volumes else None
-
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
-        return rejections_of(self._checks(pod), nodes)
+        return all_of(self.checks(pod)) if pod.spec.volumes else None
 
     def after_evictions(self, pod: PodInfo) -> Mask | None:
         """Victims are sought only where the pod is to run, so that must be where its claim's other user is."""
@@ -89,7 +86,7 @@ class VolumeRestrictions(Rule):
         claims = (self._storage.claims.get(key) for key in claim_keys(pod))
         return (claim.key for claim in claims if claim and "ReadWriteOncePod" in claim.traits.access_modes)
 
-    def _checks(self, pod: PodInfo) -> Iterator[Check]:
+    def checks(self, pod: PodInfo) -> Iterator[Check]:
         size = self.cluster.size
         for key in filter(self._is_in_use, self._exclusive(pod)):
             yield f'another pod uses the ReadWriteOncePod claim "{key.partition("/")[2]}"', mask_of(size, ())

@@ -17,15 +17,7 @@ from numafit_scheduler.cache.indexes.selection import requirements_of
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes import records
-from numafit_scheduler.rules.volumes.records import (
-    EVERYWHERE,
-    ClaimInfo,
-    Site,
-    Traits,
-    VolumeEvent,
-    VolumeInfo,
-    claim_keys,
-)
+from numafit_scheduler.rules.volumes.records import ClaimInfo, Site, Traits, VolumeEvent, VolumeInfo, claim_keys
 from numafit_scheduler.rules.volumes.volume_index import VolumeIndex
 
 
@@ -146,7 +138,7 @@ class StorageCache(Index):
         terms = (term.match_label_expressions for term in given.allowed_topologies)
         site = tuple(tuple(Requirement(each.key, "In", each.values) for each in term) for term in terms if term)
         waits = given.volume_binding_mode == "WaitForFirstConsumer"
-        kind = ClassInfo(given.provisioner, waits, site if given.allowed_topologies else EVERYWHERE)
+        kind = ClassInfo(given.provisioner, waits, site if given.allowed_topologies else records.EVERYWHERE)
         self._set_class(given.metadata.name, kind)
 
     def _set_class(self, name: str, kind: ClassInfo | None = None) -> None:

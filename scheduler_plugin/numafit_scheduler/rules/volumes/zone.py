@@ -7,8 +7,8 @@ from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask
 from numafit_scheduler.cache.events import ClusterEvent, Topic
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
-from numafit_scheduler.framework.checks import Check, all_of, rejections_of
-from numafit_scheduler.framework.rule import Args, Rejection, Rule
+from numafit_scheduler.framework.checks import Check, CheckedRule, all_of
+from numafit_scheduler.framework.rule import Args
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.volumes.records import claim_keys
 from numafit_scheduler.rules.volumes.storage_cache import StorageCache
@@ -21,7 +21,7 @@ _LABELS = {
 }
 
 
-class VolumeZone(Rule):
+class VolumeZone(CheckedRule):
     name = "VolumeZone"
 
     def __init__(self, cluster: ClusterState, args: Args) -> None:
@@ -29,10 +29,7 @@ class VolumeZone(Rule):
         self._storage, self._labels = cluster.index(StorageCache), cluster.index(NodeLabels)
 
     def filter(self, pod: PodInfo) -> Mask | None:
-        return all_of(self._checks(pod)) if pod.spec.volumes else None
-
-    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
-        return rejections_of(self._checks(pod), nodes)
+        return all_of(self.checks(pod)) if pod.spec.volumes else None
 
     def shape(self, pod: PodInfo) -> Hashable:
         return tuple((label, values) for _, label, values in self._places(pod))
@@ -40,7 +37,7 @@ class VolumeZone(Rule):
     def topics(self, pod: PodInfo) -> Iterable[Topic]:
         return ((ClusterEvent.NODE, label) for label in _LABELS)
 
-    def _checks(self, pod: PodInfo) -> Iterator[Check]:
+    def checks(self, pod: PodInfo) -> Iterator[Check]:
         for name, label, values in self.cluster.time_limit.checking(self._places(pod)):
             level = label.partition("/")[2]
             yield f'the volume of the claim "{name}" is in another {level}', self._within(label, values)
