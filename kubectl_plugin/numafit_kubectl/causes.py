@@ -6,7 +6,7 @@ from rich.console import RenderableType
 
 from numafit.bits import ids_of
 from numafit_kubectl.snapshot import Snapshot
-from numafit_kubectl.terminal import POOR, QUIET, Result, counted, indented, plain, some_of
+from numafit_kubectl.terminal import Result, Tone, counted, indented, plain, some_of
 from numafit_scheduler.simulation import Failure
 
 NODES_NAMED = 8
@@ -43,8 +43,8 @@ def summary_of(failure: Failure) -> str:
 
 def draw_causes(causes: list[Cause], wide: bool) -> Iterator[RenderableType]:
     for cause in causes:
-        line = plain(f"On {counted(len(cause.nodes), 'node')}, ") + plain(cause.cause, POOR)
+        line = plain(f"On {counted(len(cause.nodes), 'node')}, ") + plain(cause.cause, Tone.POOR)
         if cause.detail:
             line += plain(f" ({'for example: ' * (len(cause.nodes) > 1)}{cause.detail})")
         yield indented(line)
-        yield indented(plain(some_of(cause.nodes, len(cause.nodes) if wide else NODES_NAMED), QUIET), 2)
+        yield indented(plain(some_of(cause.nodes, len(cause.nodes) if wide else NODES_NAMED), Tone.QUIET), 2)

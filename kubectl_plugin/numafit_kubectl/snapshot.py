@@ -1,13 +1,13 @@
 """One look at a cluster, with what that look could not see."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from enum import StrEnum
 from pathlib import Path
 
 from numafit.errors import SetupError
 from numafit.kube.client import plural_of
 from numafit.kube.objects import NODES_PATH
-from numafit_scheduler.simulation import Feed, Simulation
+from numafit_scheduler.simulation import Simulation
 
 
 class Gap(StrEnum):
@@ -32,9 +32,6 @@ class Snapshot(Simulation):
 
     def keep_only(self, paths: Collection[str]) -> None:
         self.feeds = [feed for feed in self.feeds if feed.path in paths]
-
-    def add(self, feeds: Iterable[Feed]) -> None:
-        self.feeds += feeds
 
     def review(self) -> None:
         self.require(NODES_PATH)

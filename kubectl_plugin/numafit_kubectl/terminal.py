@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum
 from typing import Self
 
 import msgspec
@@ -17,9 +18,16 @@ from rich.text import Text
 from numafit.resources import CPU, format_amount
 from numafit.text import printable
 
-GOOD, POOR, BAD, QUIET, STRONG = "green", "yellow", "red", "dim", "bold"
 _UNLIMITED = 1 << 16
 _GAP = 2
+
+
+class Tone(StrEnum):
+    GOOD = "green"
+    POOR = "yellow"
+    BAD = "red"
+    QUIET = "dim"
+    STRONG = "bold"
 
 
 class Result(Struct, frozen=True, rename="camel"):
@@ -73,7 +81,8 @@ class Screen:
         if (result, problems) == self._shown:
             return
         self._shown = (result, problems)
-        heading = [plain(time.strftime("Changed at %X"), QUIET), *(plain(f"Out of date: {p}", BAD) for p in problems)]
+        warnings = (plain(f"Out of date: {problem}", Tone.BAD) for problem in problems)
+        heading = [plain(time.strftime("Changed at %X"), Tone.QUIET), *warnings]
         if self._live:
             self._live.update(Group(*heading, *parts), refresh=True)
         elif self._is_json:
@@ -109,7 +118,7 @@ class Table:
 
     def __init__(self, headers: Sequence[str], rows: Iterable[Sequence[Text]], optional: Sequence[str] = ()) -> None:
         """The `optional` columns are dropped, in that order, until the rest fit."""
-        self._rows = [[plain(header, STRONG) for header in headers], *rows]
+        self._rows = [[plain(header, Tone.STRONG) for header in headers], *rows]
         self._optional = [headers.index(header) for header in optional]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
@@ -129,7 +138,8 @@ def bar(free: int, total: int, width: int) -> Text:
     """A fuel gauge. It is full or empty only if the zone is."""
     full, empty = "█░" if (sys.stdout.encoding or "").lower().startswith("utf") else "#."
     cells = width if free >= total > 0 else min(width - 1, max(free > 0, width * free // max(total, 1)))
-    return Text.assemble((full * cells, GOOD if 4 * free > total else POOR), (empty * (width - cells), QUIET))
+    tone = Tone.GOOD if 4 * free > total else Tone.POOR
+    return Text.assemble((full * cells, tone), (empty * (width - cells), Tone.QUIET))
 
 
 def counted(count: int, noun: str) -> str:

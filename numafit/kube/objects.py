@@ -306,6 +306,20 @@ class Node(Object, frozen=True):
         return all(c.status == "True" for c in self.status.conditions if c.type == "Ready")
 
 
+class SystemInfo(Fields, frozen=True):
+    kubelet_version: str = ""
+
+
+class SystemStatus(Fields, frozen=True):
+    node_info: SystemInfo = SystemInfo()
+
+
+class VersionedNode(Object, frozen=True):
+    """A Node, for those who need only its kubelet's version."""
+
+    status: SystemStatus = SystemStatus()
+
+
 class PodGroupSpec(Fields, frozen=True):
     min_member: int = 1
     min_resources: dict[str, Quantity] = {}

@@ -20,10 +20,10 @@ from numafit_kubectl.doctor.installation import AGENT, DAEMON_SETS_PATH, DEPLOYM
 from numafit_kubectl.doctor.permissions import AS_ADMIN, agent_needs, check_account, scheduler_needs
 from numafit_kubectl.live import Live
 from numafit_kubectl.snapshot import Gap, Snapshot
-from numafit_kubectl.terminal import BAD, GOOD, POOR, QUIET, STRONG, Result, counted, indented, plain, some_of
+from numafit_kubectl.terminal import Result, Tone, counted, indented, plain, some_of
 from numafit_scheduler.simulation import OVERDUE_SECONDS, NodeInfo
 
-_STYLES = {Level.OK: GOOD, Level.SKIPPED: QUIET, Level.WARNING: POOR, Level.ERROR: BAD}
+_STYLES = {Level.OK: Tone.GOOD, Level.SKIPPED: Tone.QUIET, Level.WARNING: Tone.POOR, Level.ERROR: Tone.BAD}
 _SHARED_LEVELS = ("workload-low", "global-default", "catch-all")  # where requests land that no FlowSchema singles out
 
 
@@ -154,16 +154,17 @@ def _refusals(snapshot: Snapshot) -> Iterator[tuple[str, Finding]]:
 
 def draw(result: Checkup, wide: bool) -> Iterator[RenderableType]:
     for check in result.checks:
-        yield plain(f"{check.level:<8}", _STYLES[check.level]) + plain(check.name, STRONG)
+        yield plain(f"{check.level:<8}", _STYLES[check.level]) + plain(check.name, Tone.STRONG)
         for finding in check.findings:
             where = f"On {counted(len(finding.nodes), 'node')}, " if finding.nodes else ""
             problem = where + finding.problem if where else finding.problem[0].upper() + finding.problem[1:]
             yield indented(plain(problem), 4)
             if finding.nodes:
-                yield indented(plain(some_of(finding.nodes, len(finding.nodes) if wide else NODES_NAMED), QUIET), 5)
+                names = some_of(finding.nodes, len(finding.nodes) if wide else NODES_NAMED)
+                yield indented(plain(names, Tone.QUIET), 5)
             if finding.fix:
                 fix = finding.fix.replace("NODE", finding.nodes[0]) if len(finding.nodes) == 1 else finding.fix
-                yield indented(plain("Fix: ", STRONG) + plain(fix), 5)
+                yield indented(plain("Fix: ", Tone.STRONG) + plain(fix), 5)
     levels = [finding.level for check in result.checks for finding in check.findings]
     yield Text()
     yield plain(f"{counted(levels.count(Level.ERROR), 'error')}, {counted(levels.count(Level.WARNING), 'warning')}.")

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from numafit.kube.client import Api, ApiError, collection_path
-from numafit.kube.objects import NODES_PATH, PODS_PATH, Fields, LabelSelector, Object, Pod
+from numafit.kube.objects import NODES_PATH, PODS_PATH, Fields, LabelSelector, Object, Pod, VersionedNode
 from numafit.kube.salvage import decode_object
 from numafit.kube.watch import pages
 from numafit_kubectl.doctor.flow_schemas import FLOW_SCHEMAS_PATH, FlowSchema
@@ -51,18 +51,6 @@ class _Workload(Object, frozen=True):
         return any(program in word for c in self.spec.template.spec.containers for word in (c.image, *c.command[:1]))
 
 
-class _NodeInfo(Fields, frozen=True):
-    kubelet_version: str = ""
-
-
-class _NodeStatus(Fields, frozen=True):
-    node_info: _NodeInfo = _NodeInfo()
-
-
-class _Node(Object, frozen=True):
-    status: _NodeStatus = _NodeStatus()
-
-
 class Program(Struct, frozen=True):
     """A DaemonSet or a Deployment."""
 
@@ -94,7 +82,7 @@ class Installation:
         self.schedulers = [await self._program(workload) for workload in deployments if workload.runs(SCHEDULER)]
         if self.schedulers:
             self.flow_schemas = await self._list(FLOW_SCHEMAS_PATH, FlowSchema)
-        nodes = await self._list(NODES_PATH, _Node)
+        nodes = await self._list(NODES_PATH, VersionedNode)
         self.kubelet_versions = {node.metadata.name: node.status.node_info.kubelet_version for node in nodes}
 
     async def accounts(self, name: str, programs: list[Program]) -> list[tuple[str, str]]:

@@ -12,19 +12,7 @@ from numafit.kube.objects import POD_GROUPS_PATH, PODS_PATH
 from numafit_kubectl.causes import Cause, causes_of, draw_causes, summary_of
 from numafit_kubectl.explain.remedies import Remedies, Remedy
 from numafit_kubectl.snapshot import Snapshot
-from numafit_kubectl.terminal import (
-    BAD,
-    GOOD,
-    POOR,
-    QUIET,
-    STRONG,
-    Result,
-    counted,
-    indented,
-    plain,
-    some_of,
-    zones_text,
-)
+from numafit_kubectl.terminal import Result, Tone, counted, indented, plain, some_of, zones_text
 from numafit_scheduler.simulation import Failure, Gang, PodInfo, Reason, Unit
 
 State = Literal["waiting", "fits", "bound", "refused", "ended"]
@@ -163,12 +151,12 @@ def _gang_state(gang: Gang) -> tuple[State, str]:
 
 
 def draw(result: Explanation, wide: bool) -> Iterator[RenderableType]:
-    title = plain(f"{result.kind} {result.namespace}/{result.name}", STRONG)
+    title = plain(f"{result.kind} {result.namespace}/{result.name}", Tone.STRONG)
     if result.state == "waiting":
         summary = result.summary if result.causes else result.message
-        yield title + plain(" waits", POOR) + plain(f": {summary or 'no node fits'}")
+        yield title + plain(" waits", Tone.POOR) + plain(f": {summary or 'no node fits'}")
     else:
-        yield title + plain(": ") + plain(result.message, BAD if result.state == "refused" else GOOD)
+        yield title + plain(": ") + plain(result.message, Tone.BAD if result.state == "refused" else Tone.GOOD)
     if result.causes:
         yield Text()
         yield from draw_causes(result.causes, wide)
@@ -177,9 +165,9 @@ def draw(result: Explanation, wide: bool) -> Iterator[RenderableType]:
     for remark in remarks:
         yield from (Text(), plain(remark))
     if result.remedies:
-        yield from (Text(), plain("Any one of these would let it run, smallest first:", STRONG))
+        yield from (Text(), plain("Any one of these would let it run, smallest first:", Tone.STRONG))
         for remedy in result.remedies:
-            yield indented(plain(remedy.change) + plain(f" -> {some_of(remedy.nodes, 3)}", QUIET))
+            yield indented(plain(remedy.change) + plain(f" -> {some_of(remedy.nodes, 3)}", Tone.QUIET))
     elif result.causes and result.reason == Reason.UNSCHEDULABLE:
         yield from (Text(), plain("No single change to its requests or constraints would let it run."))
     yield from [Text()] * bool(result.notes)

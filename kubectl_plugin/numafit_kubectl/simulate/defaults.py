@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from numafit.kube.objects import NODES_PATH, Fields, Object
+from numafit.kube.objects import NODES_PATH, Fields, Object, VersionedNode
 from numafit.kube.storage import CLASSES_PATH
 from numafit.quantity import Quantity, parse_milli
 from numafit.resources import CPU, MEMORY, is_extended, is_memory
@@ -53,18 +53,6 @@ class LimitRange(Object, frozen=True):
     spec: _Limits = _Limits()
 
 
-class _NodeInfo(Fields, frozen=True):
-    kubelet_version: str = ""
-
-
-class _NodeStatus(Fields, frozen=True):
-    node_info: _NodeInfo = _NodeInfo()
-
-
-class _Node(Object, frozen=True):
-    status: _NodeStatus = _NodeStatus()
-
-
 class Defaults:
     """Its methods raise ValueError where the API server would refuse."""
 
@@ -73,14 +61,14 @@ class Defaults:
         self._runtimes: dict[str, RuntimeClass] = {}
         self._ranges: dict[str, LimitRange] = {}
         self._storage: dict[str, Object] = {}
-        self._nodes: dict[str, _Node] = {}
+        self._nodes: dict[str, VersionedNode] = {}
 
     def feeds(self) -> Iterator[Feed]:
         yield _kept("/apis/scheduling.k8s.io/v1/priorityclasses", PriorityClass, self._priorities)
         yield _kept("/apis/node.k8s.io/v1/runtimeclasses", RuntimeClass, self._runtimes)
         yield _kept("/api/v1/limitranges", LimitRange, self._ranges)
         yield _kept(CLASSES_PATH, Object, self._storage)
-        yield _kept(NODES_PATH, _Node, self._nodes)
+        yield _kept(NODES_PATH, VersionedNode, self._nodes)
 
     def complete_pod(self, metadata: Json, spec: Json) -> None:
         if not spec.get("containers"):

@@ -10,19 +10,7 @@ from numafit_kubectl.causes import Cause, causes_of, draw_causes, summary_of
 from numafit_kubectl.simulate.submission import Submission
 from numafit_kubectl.simulate.workloads import Workload
 from numafit_kubectl.snapshot import Snapshot
-from numafit_kubectl.terminal import (
-    BAD,
-    GOOD,
-    POOR,
-    STRONG,
-    Result,
-    Table,
-    counted,
-    indented,
-    plain,
-    some_of,
-    zones_text,
-)
+from numafit_kubectl.terminal import Result, Table, Tone, counted, indented, plain, some_of, zones_text
 from numafit_scheduler.simulation import PodInfo
 
 PLACES_NAMED = 6
@@ -106,9 +94,10 @@ def draw(result: Forecast, wide: bool) -> Iterator[RenderableType]:
     for outcome in result.workloads:
         if outcome.preempts:
             names = some_of(outcome.preempts, len(outcome.preempts) if wide else PLACES_NAMED)
-            yield from (Text(), plain(f"{_title(outcome)} would preempt {names}", POOR))
+            yield from (Text(), plain(f"{_title(outcome)} would preempt {names}", Tone.POOR))
         for shortfall in outcome.waiting:
-            yield from (Text(), plain(f"{_title(outcome)}: {counted(len(shortfall.pods), 'pod')} would wait", STRONG))
+            heading = f"{_title(outcome)}: {counted(len(shortfall.pods), 'pod')} would wait"
+            yield from (Text(), plain(heading, Tone.STRONG))
             if lead := shortfall.summary:
                 yield indented(plain(lead[0].upper() + lead[1:]))
             yield from draw_causes(shortfall.causes, wide)
@@ -122,7 +111,7 @@ def _title(outcome: Outcome) -> str:
 
 
 def _score(fit: int, pods: int, text: str) -> Text:
-    return plain(text, GOOD if fit == pods else POOR if fit else BAD)
+    return plain(text, Tone.GOOD if fit == pods else Tone.POOR if fit else Tone.BAD)
 
 
 def _places(outcome: Outcome) -> Text:

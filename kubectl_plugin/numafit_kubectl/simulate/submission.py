@@ -32,8 +32,9 @@ class Submission:
         self._serial = count()
         self.workloads: list[tuple[Workload, list[PodInfo]]] = []
         self.notes: list[str] = []
-        snapshot.add(self._defaults.feeds())
-        snapshot.add([Feed(CLAIMS_PATH, Object, lambda c: self._claims.add(c.metadata.key), self._claims.discard)])
+        snapshot.feeds += self._defaults.feeds()
+        claims = Feed(CLAIMS_PATH, Object, lambda claim: self._claims.add(claim.metadata.key), self._claims.discard)
+        snapshot.feeds.append(claims)
 
     def submit(self, objects: Sequence[Saved], namespace: str, replicas: int | None) -> None:
         workloads = [read_workload(saved, namespace) for saved in objects if (saved.group, saved.kind) in CONTROLLERS]

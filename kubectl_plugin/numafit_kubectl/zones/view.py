@@ -7,19 +7,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from numafit.resources import CPU, MEMORY, format_amount, is_memory
-from numafit_kubectl.terminal import (
-    BAD,
-    POOR,
-    QUIET,
-    STRONG,
-    Table,
-    amounts_text,
-    bar,
-    counted,
-    plain,
-    some_of,
-    zones_text,
-)
+from numafit_kubectl.terminal import Table, Tone, amounts_text, bar, counted, plain, some_of, zones_text
 from numafit_kubectl.zones.largest import Size
 from numafit_kubectl.zones.survey import NodeZones, Room, Survey, Zone
 
@@ -40,7 +28,7 @@ def overview(result: Survey, wide: bool) -> Iterator[RenderableType]:
         for remark in node.remarks:
             remarks.setdefault(remark, []).append(node.name)
     for remark, names in remarks.items():
-        yield plain(f"{some_of(names, len(names) if wide else 5)}: {remark}", POOR)
+        yield plain(f"{some_of(names, len(names) if wide else 5)}: {remark}", Tone.POOR)
     if not result.nodes:
         yield plain("No nodes found.")
 
@@ -53,10 +41,11 @@ def pages(result: Survey) -> Iterator[RenderableType]:
 
 def _rows(node: NodeZones, short: dict[str, str], wide: bool) -> Iterator[list[Text]]:
     assert node.kubelet
-    policy = [plain(node.kubelet.policy), plain(f"{node.kubelet.scope} scope", QUIET)][: len(node.zones)]
-    largest = [plain(_size_text(size, short)) for size in node.largest_pods[: len(node.zones)]] or [plain("none", BAD)]
+    policy = [plain(node.kubelet.policy), plain(f"{node.kubelet.scope} scope", Tone.QUIET)][: len(node.zones)]
+    sizes = [plain(_size_text(size, short)) for size in node.largest_pods[: len(node.zones)]]
+    largest = sizes or [plain("none", Tone.BAD)]
     for zone, setting, size in zip_longest(node.zones, policy, largest):
-        name = plain(node.name, STRONG if zone is node.zones[0] else QUIET)
+        name = plain(node.name, Tone.STRONG if zone is node.zones[0] else Tone.QUIET)
         gauges = [_gauge(resource, zone.resources.get(resource), 8 if resource == CPU else 4) for resource in short]
         yield [name, setting or _BLANK, plain(str(zone.id)), *gauges, size or _BLANK, _held_by(node, zone, wide)]
 
@@ -67,8 +56,8 @@ def _held_by(node: NodeZones, zone: Zone, wide: bool) -> Text:
 
 
 def _page(node: NodeZones) -> Iterator[RenderableType]:
-    yield plain(node.name, STRONG)
-    yield from (plain(remark[0].upper() + remark[1:], POOR) for remark in node.remarks)
+    yield plain(node.name, Tone.STRONG)
+    yield from (plain(remark[0].upper() + remark[1:], Tone.POOR) for remark in node.remarks)
     if (kubelet := node.kubelet) is None:
         return
     managers = f"CPU manager {kubelet.cpu_manager}, memory manager {kubelet.memory_manager}"
@@ -93,9 +82,9 @@ def _page(node: NodeZones) -> Iterator[RenderableType]:
 
 def _gauge(resource: str, room: Room | None, width: int) -> Text:
     if room is None:
-        return plain("-", QUIET)
+        return plain("-", Tone.QUIET)
     figures = f" {format_amount(resource, room.free)}/{format_amount(resource, room.allocatable)}"
-    return bar(room.free, room.allocatable, width).append(figures, None if room.free else BAD)
+    return bar(room.free, room.allocatable, width).append(figures, None if room.free else Tone.BAD)
 
 
 def _size_text(size: Size, short: dict[str, str]) -> str:
