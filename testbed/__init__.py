@@ -2,24 +2,10 @@
 
 from testbed.api import Api, ApiError
 from testbed.cluster import Cluster
-from testbed.host.unavailable import TestbedUnavailable
 from testbed.kubelet.devices import Device
 from testbed.kubelet.machine import Shape
-from testbed.kubelet.namespaces import require_user_namespaces
 from testbed.kubelet.node import Node
 from testbed.pods import container, pod
 from testbed.waiting import wait_for
 
-__all__ = [
-    "Api",
-    "ApiError",
-    "Cluster",
-    "Device",
-    "Node",
-    "Shape",
-    "TestbedUnavailable",
-    "container",
-    "pod",
-    "require_user_namespaces",
-    "wait_for",
-]
+__all__ = ["Api", "ApiError", "Cluster", "Device", "Node", "Shape", "container", "pod", "wait_for"]

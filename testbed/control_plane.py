@@ -15,14 +15,6 @@ from testbed.host.processes import Processes
 from testbed.waiting import wait_for
 
 
-def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    result = dict(base)
-    for key, value in overrides.items():
-        nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        result[key] = _merged(base[key], value) if nested else value
-    return result
-
-
 class ControlPlane:
     def __init__(
         self, kubeconfig: Path, binaries: Path, processes: Processes, ports: Ports, apiserver_args: Iterable[str]
@@ -95,11 +87,12 @@ class ControlPlane:
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": str(self.kubeconfig)},
-            "leaderElection": {"leaderElect": False},
+            **overrides,
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), **overrides.get("clientConnection", {})},
+            "leaderElection": {"leaderElect": False, **overrides.get("leaderElection", {})},
         }
         path = self._dir / "kube-scheduler.yaml"
-        path.write_text(json.dumps(_merged(config, overrides), indent=2))
+        path.write_text(json.dumps(config, indent=2))
         return self._spawn("kube-scheduler", f"--config={path}", "--secure-port=0")
 
     def _spawn(self, program: str, *args: str) -> subprocess.Popen[bytes]:

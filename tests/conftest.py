@@ -6,8 +6,9 @@ import os
 import pytest
 from hypothesis import settings
 
-from testbed import Cluster, TestbedUnavailable
+from testbed import Cluster
 from testbed.host.processes import log_tail
+from testbed.host.unavailable import TestbedUnavailable
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")

@@ -4,7 +4,8 @@ import argparse
 import sys
 from functools import partial
 
-from testbed import Cluster, TestbedUnavailable
+from testbed import Cluster
+from testbed.host.unavailable import TestbedUnavailable
 from testbed.programs import start_scheduler
 
 from .bursts import play_bursts

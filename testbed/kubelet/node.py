@@ -152,13 +152,10 @@ class Node:
         for plugin in self.plugins.values():
             plugin.stop()
 
-    def restart(self, config: Mapping[str, Any] | None = None, wipe_state: bool = False) -> None:
-        """Restart the kubelet. A new CPU or memory manager policy needs `wipe_state`."""
+    def restart(self, config: Mapping[str, Any] | None = None) -> None:
+        """Restart the kubelet. Its state files stay, so its CPU and memory manager policies cannot change."""
         self.stop_kubelet()
         self._configure(config or {})
-        if wipe_state:
-            for name in ("cpu_manager_state", "memory_manager_state"):
-                (self.root_dir / name).unlink(missing_ok=True)
         self.start_kubelet()
         self.wait_ready()
 
@@ -204,12 +201,10 @@ class Node:
 
     # Pods and PodResources
 
-    def finish_pod(
-        self, name: str, namespace: str = "default", exit_code: int = 0, container: str | None = None
-    ) -> None:
+    def finish_pod(self, name: str) -> None:
         """Make a pod's running containers exit. With restartPolicy Never the pod then completes."""
-        if not self.runtime.finish(name, namespace, exit_code, container):
-            raise LookupError(f"{namespace}/{name} has no such running container on {self.name}")
+        if not self.runtime.finish(name):
+            raise LookupError(f"default/{name} has no running container on {self.name}")
 
     def list_pods(self) -> Any:
         """PodResources List, as protobuf messages (see proto/podresources.proto)."""

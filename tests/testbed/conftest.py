@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from testbed import require_user_namespaces
 from testbed.host import binaries
+from testbed.kubelet.namespaces import require_user_namespaces
 
 CHECKOUT = Path(__file__).parents[2]
 

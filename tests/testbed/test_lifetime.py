@@ -7,9 +7,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from testbed import require_user_namespaces, wait_for
+from testbed import wait_for
 from testbed.host import binaries
 from testbed.host.ports import Ports
+from testbed.kubelet.namespaces import require_user_namespaces
 
 OWNER = """
 import sys

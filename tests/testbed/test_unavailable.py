@@ -6,18 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from testbed import TestbedUnavailable, require_user_namespaces
 from testbed.host import binaries
+from testbed.host.unavailable import TestbedUnavailable
 from testbed.kubelet import sandbox
-from testbed.kubelet.namespaces import advice
+from testbed.kubelet.namespaces import advice, require_user_namespaces
 
 # The limit belongs to the user namespace that this script makes, so the machine's own is untouched.
 FORBIDDEN = f"""
 import pathlib, runpy
 runpy.run_path({sandbox.__file__!r})["enter_user_namespace"]()
 pathlib.Path("/proc/sys/user/max_user_namespaces").write_text("0")
-import testbed
-testbed.require_user_namespaces()
+from testbed.kubelet.namespaces import require_user_namespaces
+require_user_namespaces()
 """
 
 
