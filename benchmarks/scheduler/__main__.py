@@ -37,7 +37,7 @@ class Run:
         if "gang" in cases:
             await _say(solo.gang(stage))
         if "idle" in cases:
-            await _say(solo.parked(stage))
+            await _say(solo.waiting(stage))
         await stage.grow_to(nodes)
         await self._on_empty_nodes()
         if {"different", "full", "start"} & set(cases):
@@ -66,9 +66,9 @@ class Run:
         if "reporter" in cases:
             await self._compare("every bind answered by an NRT update", workloads.mixed(count), reported=True)
         if "parked" in cases:
-            await each(parked := workloads.too_wide(nodes, 2 * ZONE_CPUS + 1), stage.create)
-            await self._compare(f"{len(parked):,} unschedulable pods parked", workloads.mixed(count))
-            await stage.clear(parked)
+            await each(waiting := workloads.too_wide(nodes, 2 * ZONE_CPUS + 1), stage.create)
+            await self._compare(f"{len(waiting):,} unschedulable pods waiting", workloads.mixed(count))
+            await stage.clear(waiting)
         if "updates" in cases:
             await _say(updates.compare(stage, count, self._options.parked, self._options.updates, rounds))
 
@@ -111,7 +111,7 @@ def main() -> None:
     parser.add_argument("--nodes", type=positive, default=5000)
     parser.add_argument("--pods", type=positive, default=2000)
     parser.add_argument("--rounds", type=positive, default=3, help="of the cases mixed and updates")
-    parser.add_argument("--parked", type=positive, default=5000, help="how many pods the case updates parks")
+    parser.add_argument("--parked", type=positive, default=5000, help="how many pods the case updates leaves waiting")
     parser.add_argument("--updates", type=positive, default=100, help="how many Node updates it makes each second")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):

@@ -17,7 +17,7 @@ from .stage import ZONE_CPUS, Stage, each
 from .workloads import BACKGROUND, guaranteed
 
 GANG_SIZE, GANG_ROUNDS = 256, 3
-PARKED_PODS, CHURNED_PODS = 1000, 500
+WAITING_PODS, CHURNED_PODS = 1000, 500
 SINGLE_PODS = 100
 RENEWAL_SECONDS = 2
 
@@ -42,9 +42,9 @@ async def gang(stage: Stage) -> str:
     )
 
 
-async def parked(stage: Stage) -> str:
-    """Two schedulers watch the same churn at the same time, and the parked pods are those of one."""
-    pods, bystander = workloads.too_wide(PARKED_PODS, ZONE_CPUS + 1), Contender(stage, BYSTANDER)
+async def waiting(stage: Stage) -> str:
+    """Two schedulers watch the same churn at the same time, and the waiting pods are those of one."""
+    pods, bystander = workloads.too_wide(WAITING_PODS, ZONE_CPUS + 1), Contender(stage, BYSTANDER)
     async with performing(stage, NUMAFIT) as contender:
         assert contender.program and bystander.program
         bystander.program.wait_ready()
@@ -56,8 +56,8 @@ async def parked(stage: Stage) -> str:
     stage.cluster.stop_process(BYSTANDER)
     await stage.clear(pods)
     return (
-        f"another scheduler's pod, from its bind to its end, costs {alone:.2f} ms of CPU with nothing parked, "
-        f"and {beside:.2f} ms with {PARKED_PODS:,} pods parked, of which {attempts:.0f} are tried again"
+        f"another scheduler's pod, from its bind to its end, costs {alone:.2f} ms of CPU with nothing waiting, "
+        f"and {beside:.2f} ms with {WAITING_PODS:,} pods waiting, of which {attempts:.0f} are tried again"
     )
 
 

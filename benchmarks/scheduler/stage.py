@@ -17,7 +17,7 @@ from testbed import Cluster
 from testbed.api import Object
 from testbed.paper import PaperNode, machine
 
-from .workloads import BACKGROUND, MEASURED, PARKED, ZONE_LABEL, resident
+from .workloads import BACKGROUND, MEASURED, WAITING, ZONE_LABEL, resident
 
 ZONE_CPUS = 32
 HARDWARE = machine((ZONE_CPUS, ZONE_CPUS), gpus=(4, 4), memory_gib=128)
@@ -42,7 +42,7 @@ class Stage:
         self.cluster, self.api, self._hardware = cluster, api, hardware
         self.nodes: dict[str, PaperNode] = {}
         self._random = random.Random(0)
-        for name in (MEASURED, PARKED, BACKGROUND):
+        for name in (MEASURED, WAITING, BACKGROUND):
             cluster.api.request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
 
     async def grow_to(self, count: int) -> None:

@@ -1,4 +1,4 @@
-"""What Node updates that help no parked pod cost the pods that can be placed."""
+"""What Node updates that help no waiting pod cost the pods that can be placed."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from . import workloads
 from .contenders import NUMAFIT, performing
 from .race import Result, race, reasons
 from .stage import ZONE_CPUS, Stage, each
-from .workloads import PARKED, PARKING_SCHEDULER, POOL_LABEL, TAINTED_POOL
+from .workloads import POOL_LABEL, TAINTED_POOL, WAITING, WAITING_SCHEDULER
 
 UNSELECTED = "example.com/serial"  # the key of a label and of an annotation that no pod selects
 ATTEMPTS = "scheduler_schedule_attempts_total"
@@ -77,38 +77,38 @@ class Pair:
         return self.updated.rate / self.calm.rate if self.calm.rate else nan
 
 
-async def compare(stage: Stage, count: int, parked_count: int, per_second: int, rounds: int) -> str:
-    """The parked pods name a scheduler of their own. The control is a numafit that does not serve that name."""
+async def compare(stage: Stage, count: int, waiting_count: int, per_second: int, rounds: int) -> str:
+    """The waiting pods name a scheduler of their own. The control is a numafit that does not serve that name."""
     pods, updates = workloads.mixed(count), Updates(stage, per_second)
     pairs: defaultdict[bool, list[Pair]] = defaultdict(list)
     tainted = list(stage.nodes)[::100]
     await each(tainted, lambda node: _taint(stage, node))
-    await each(parked := workloads.parked_for_three_causes(parked_count, ZONE_CPUS), stage.create)
+    await each(waiting := workloads.waiting_for_three_causes(waiting_count, ZONE_CPUS), stage.create)
     for number in range(rounds):
         order = (True, False) if number % 2 else (False, True)
-        for parking in order:
-            bursts = {flow: await _burst(stage, pods, parking, updates if flow else None) for flow in order}
-            pairs[parking].append(Pair(bursts[False][0], *bursts[True]))
-    if (found := await reasons(stage, PARKED)) != {"Unschedulable": parked_count}:
-        raise SystemExit(f"all {parked_count} parked pods should be Unschedulable, but the reasons are {dict(found)}")
-    await stage.clear(parked)
+        for serves in order:
+            bursts = {flow: await _burst(stage, pods, serves, updates if flow else None) for flow in order}
+            pairs[serves].append(Pair(bursts[False][0], *bursts[True]))
+    if (found := await reasons(stage, WAITING)) != {"Unschedulable": waiting_count}:
+        raise SystemExit(f"all {waiting_count} waiting pods should be Unschedulable, but the reasons are {dict(found)}")
+    await stage.clear(waiting)
     await each({*tainted, *updates.touched}, lambda node: _restore(stage, node))
 
     shares = [1 - full.kept / (control.kept or nan) for full, control in zip(pairs[True], pairs[False], strict=True)]
     lines = (
         f"{statistics.median(updates.rates):.0f} Node updates a second that help no pod, on {len(stage.nodes):,} nodes "
         f"(median of {rounds}; without and with the updates)",
-        _row("nothing parked", pairs[False]),
-        _row(f"{parked_count:,} pods parked", pairs[True]),
-        f"  the loss that is due to the parked pods is {statistics.median(shares):.0%} (target: under 10%); "
+        _row("nothing waiting", pairs[False]),
+        _row(f"{waiting_count:,} pods waiting", pairs[True]),
+        f"  the loss that is due to the waiting pods is {statistics.median(shares):.0%} (target: under 10%); "
         f"by round, {', '.join(f'{share:.0%}' for share in shares)}",
     )
     return "\n".join(lines)
 
 
-async def _burst(stage: Stage, pods: Sequence[Object], parking: bool, updates: Updates | None) -> tuple[Result, float]:
+async def _burst(stage: Stage, pods: Sequence[Object], serves: bool, updates: Updates | None) -> tuple[Result, float]:
     """Also counts the attempts beyond one for each pod. Each burst has a new process, whose ledgers are empty."""
-    flags = [f"--scheduler-name={PARKING_SCHEDULER}"] if parking else []
+    flags = [f"--scheduler-name={WAITING_SCHEDULER}"] if serves else []
     async with performing(stage, NUMAFIT, *flags) as contender:
         assert contender.program
         before = contender.program.metric(ATTEMPTS)

@@ -8,8 +8,8 @@ from testbed import container, pod
 from testbed.api import Object
 from testbed.paper import GPU
 
-SCHEDULER, PARKING_SCHEDULER = "contender", "parking"
-MEASURED, PARKED, BACKGROUND = "measured", "parked", "background"  # namespaces
+SCHEDULER, WAITING_SCHEDULER = "contender", "waiting"
+MEASURED, WAITING, BACKGROUND = "measured", "waiting", "background"  # namespaces
 ZONE_LABEL = "topology.kubernetes.io/zone"
 POOL_LABEL, TAINTED_POOL = "example.com/pool", "tainted"
 APP_SIZE = 50  # pods that share a label
@@ -55,23 +55,23 @@ def spread_out(count: int) -> list[Object]:
 
 def too_wide(count: int, cpus: int) -> list[Object]:
     """Each of another shape, and none can be placed."""
-    return [guaranteed(f"p{index}", cpus, 1024 + index, namespace=PARKED) for index in range(count)]
+    return [guaranteed(f"p{index}", cpus, 1024 + index, namespace=WAITING) for index in range(count)]
 
 
-def parked_for_three_causes(count: int, zone_cpus: int) -> list[Object]:
+def waiting_for_three_causes(count: int, zone_cpus: int) -> list[Object]:
     """A third are too wide for a zone or a node, a third select no node, and a third select only tainted nodes."""
 
-    def parked(index: int) -> Object:
+    def waiting(index: int) -> Object:
         cpus, selector = (
             ((1 + index % 2) * zone_cpus + 1, {}),
             (2, {POOL_LABEL: f"absent-{index // APP_SIZE}"}),
             (2, {POOL_LABEL: TAINTED_POOL}),
         )[index % 3]
         return guaranteed(
-            f"p{index}", cpus, 1024 + index, namespace=PARKED, nodeSelector=selector, schedulerName=PARKING_SCHEDULER
+            f"p{index}", cpus, 1024 + index, namespace=WAITING, nodeSelector=selector, schedulerName=WAITING_SCHEDULER
         )
 
-    return [parked(index) for index in range(count)]
+    return [waiting(index) for index in range(count)]
 
 
 def gang(size: int, name: str) -> list[Object]:
