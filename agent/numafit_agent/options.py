@@ -67,7 +67,10 @@ class AgentOptions(ServiceOptions):
     cpu_manager_policy_options: str | None = option(_OVERRIDE, str, "KEY=VALUE,...")
     memory_manager_policy: str | None = option(_OVERRIDE, one_of("None", "Static"), "POLICY")
     sleep_interval: float = option(
-        "How often to look when nothing has prompted it. 0 turns this off.", duration, "DURATION", default="10s"
+        "How often to scan the node when nothing has prompted it. 0 turns this off.",
+        duration,
+        "DURATION",
+        default="10s",
     )
     config: Path | None = option("An RTE or NFD file that lists resources to exclude.", optional_path, "FILE")
     pods_fingerprint: bool = switch("Publish the pod fingerprint that scheduler-plugins' cache needs.", default=True)

@@ -64,6 +64,7 @@ class Simulation:
     def age(self) -> None:
         """Takes what the look shows to have lasted, so that a report that is behind is overdue, and so on."""
         self._stopped_at = self.cluster.clock() + STALL_SECONDS
+        self.cluster.review()
 
     def end_waits(self, unsettled_too: bool) -> None:
         """Takes the nodes that give no answer to have given none for longer than topologyWaitSeconds."""
@@ -85,7 +86,7 @@ class Simulation:
                 self._start(decision.attempt.placements if decision.attempt else ())
                 self.failures |= {pod: failure for failure in decision.failures for pod in failure.pods}
                 leaving += (victims := decision.preemption.victims if decision.preemption else ())
-                self.victims |= dict.fromkeys(victims, decision.unit)
+                self.victims = dict.fromkeys(victims, decision.unit) | self.victims  # the first to ask evicts them
             elif not leaving:
                 return
             while leaving and not decision:

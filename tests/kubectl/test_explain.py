@@ -170,3 +170,40 @@ def test_a_fault_that_only_time_reveals_is_named_for_a_pod_that_the_scheduler_ho
 
     assert world.explain("new")["state"] == "fits"
     assert cause in world.explain("held")["message"]
+
+
+def test_room_that_a_nomination_reserves_is_not_offered_to_a_lesser_pod(world):
+    world.node("n", (8,))
+    world.add(guaranteed("nominee", 6, priority=10) | {"status": {"nominatedNodeName": "n"}}, guaranteed("p", 4))
+    result = world.explain("p")
+    assert result["state"] == "waiting"
+    assert "reserved" in result["message"]
+    assert "default/nominee" in result["message"]
+    assert world.explain("nominee")["state"] == "fits"
+
+
+def test_an_overdue_report_is_seen_behind_a_pod_that_waits_for_topology(world):
+    world.node("n", (8, 8))
+    world.add(guaranteed("uncounted", 1, node="n") | {"status": {"phase": "Running", "containerStatuses": [{}]}})
+    condition = {"type": "PodScheduled", "status": "False", "reason": "WaitingForTopology", "message": "said"}
+    world.add(guaranteed("p", 2) | {"status": {"phase": "Pending", "conditions": [condition]}})
+    result = world.explain("p")
+    assert result["state"] == "waiting"
+    assert "overdue" in result["message"]
+
+
+def test_a_pod_whose_planning_runs_out_of_time_is_not_said_to_fit(world, monkeypatch):
+    monkeypatch.setattr("numafit_scheduler.planning.planner.BUDGET_SECONDS", 1e-9)
+    world.node("n", (2, 2))
+    world.add(guaranteed("p", 100))
+    result = world.explain("p")
+    assert (result["state"], result["reason"]) == ("waiting", "SchedulerError")
+
+
+def test_a_gang_that_would_preempt_is_still_offered_a_lower_min_member(world):
+    world.node("n", (4, 4))
+    world.running(guaranteed("low", 4), "n")
+    world.add(pod_group("g", 2), *(guaranteed(f"m{i}", 4, group="g", priority=10) for i in range(2)))
+    result = world.explain("pg/g")
+    assert "Lower minMember from 2 to 1" in [change for change, _ in changes(result)]
+    assert "Preempting" not in result["message"]

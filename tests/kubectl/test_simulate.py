@@ -149,3 +149,20 @@ def test_a_node_without_a_good_report_does_not_hide_a_preemption_elsewhere(world
     (outcome,) = world.simulate(guaranteed("urgent", 8, priority=9)).json["workloads"]
 
     assert (outcome["fit"], outcome["preempts"]) == (1, ["default/low"])
+
+
+def test_a_victim_is_named_though_a_lesser_waiting_pod_counts_on_it_too(world):
+    world.node("n", (8,))
+    world.running(guaranteed("low", 8), "n")
+    world.add(guaranteed("waiting", 4, priority=10))
+    (outcome,) = world.simulate(guaranteed("mine", 4, priority=30)).json["workloads"]
+    assert (outcome["fit"], outcome["preempts"]) == (1, ["default/low"])
+
+
+def test_a_gang_large_enough_to_wait_for_its_last_victim_is_placed(world):
+    for n in range(9):
+        world.node(f"n{n}", (4, 4))
+        world.running(guaranteed(f"low{n}a", 4), f"n{n}")
+        world.running(guaranteed(f"low{n}b", 4), f"n{n}")
+    members = (guaranteed(f"m{i}", 1, group="g", priority=10) for i in range(72))
+    assert world.simulate(pod_group("g", 72), *members).json["fit"] == 72

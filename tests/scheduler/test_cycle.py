@@ -225,7 +225,7 @@ def test_an_event_that_raises_is_counted_and_the_rest_of_its_batch_takes_effect(
     rig.add_node("n")
     for name, port in (("poison", 80), ("holder", 81)):
         rig.run(plain(name, ports=[{"hostPort": port}]), "n")
-    rig.create(plain("parked", ports=[{"hostPort": 81}]))
+    rig.create(plain("waiting", ports=[{"hostPort": 81}]))
     rig.schedule()
     monkeypatch.setattr(Ports, "should_requeue", lambda self, pod, event: 1 / (event.pod.name != "poison"))
 
@@ -233,7 +233,7 @@ def test_an_event_that_raises_is_counted_and_the_rest_of_its_batch_takes_effect(
     rig.delete("holder")
     rig.create(plain("new"))
 
-    assert rig.step() | rig.step() == {"parked": "n", "new": "n"}
+    assert rig.step() | rig.step() == {"waiting": "n", "new": "n"}
     assert rig.errors == ["event"]
 
 

@@ -85,7 +85,8 @@ def _attempt(
     if said == Reason.UNSCHEDULABLE:
         snapshot.end_waits(unsettled_too=True)
     decision, nodes = snapshot.attempt(unit)
-    failure = next((each for each in decision.failures if set(each.pods) & set(pods)), None)
+    failures = decision.attempt.failures if decision.attempt else ()  # as they were before any search for victims
+    failure = next((each for each in failures if set(each.pods) & set(pods)), None)
     victims = decision.preemption.victims if decision.preemption else ()
     return failure, sorted({nodes[pod] for pod in pods if pod in nodes}), sorted(victim.key for victim in victims)
 

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Mask
 from numafit_scheduler.cache.events import ClusterEvent, Event
+from numafit_scheduler.cache.hooks import Assumption
 from numafit_scheduler.cache.indexes.reservations import Reservation, Reservations
 from numafit_scheduler.cache.indexes.totals import Totals
 from numafit_scheduler.cache.node import NodeInfo
@@ -62,7 +63,8 @@ class ReservedRoom(_ReservationRule):
             return None
         if self._leave_too_little(others, pod, node):
             return Rejection(RESERVED, f"by {others[-1].unit.key}")
-        version, shape = (node.revision, node.states, len(node.pods)), (pod.demand, pod.group, pod.priority)
+        version = node.revision, node.states, set(node.pods)  # a trial changes the pods, and not the revision
+        shape = pod.demand, pod.group, pod.spec.scheduler_name, tuple(each.unit for each in others)
         if self._no_room.get(node, (None,))[0] != version or len(self._no_room[node][1]) > MAX_SHAPES:
             self._no_room[node] = version, {}
         if known := self._no_room[node][1].get(shape):
@@ -94,18 +96,22 @@ class ReservedRoom(_ReservationRule):
         passed: set[tuple[PodInfo, Rule | None]] = set()
         with Trial(self.cluster) as trial:
             if newcomer and first:
-                trial.place(newcomer, node)
+                self._place(trial, newcomer, node)
             trial.remove_pods(node, leaving_for(reservations, node))
             if newcomer and not first:
-                trial.place(newcomer, node)
+                self._place(trial, newcomer, node)
             for pod in self.cluster.time_limit.checking(with_room(self.cluster, reservations, node)):
                 passed.add((pod, None))
                 for rule in self._rules_of(pod):
                     mask = rule.filter(pod)
                     if (mask is None or mask[node.slot]) and not isinstance(rule.confirm(pod, node), Rejection):
                         passed.add((pod, rule))
-                trial.place(pod, node)
+                self._place(trial, pod, node)
         return passed
+
+    def _place(self, trial: Trial, pod: PodInfo, node: NodeInfo) -> None:
+        answers = (rule.confirm(pod, node) for rule in self._rules_of(pod) if rule.assumes)
+        trial.place(pod, node, [answer for answer in answers if isinstance(answer, Assumption)])
 
 
 class ReservedDomains(_ReservationRule):

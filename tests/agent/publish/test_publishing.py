@@ -18,6 +18,7 @@ from testbed import Device, Shape, container, wait_for
 from testbed.api import MERGE_PATCH
 from tests.agent.rig import GIB, GPU, SMALL, Rig, attributes, available, eventually, triples, unique
 from tests.agent.sysfs_trees import write
+from tests.numafit.kube.deep import DEPTH, with_deep_fields
 
 FOREIGN_ZONES = [
     {"name": "node-0", "type": "Node", "resources": [{"name": "cpu", "capacity": 9, "allocatable": 9, "available": 9}]}
@@ -228,6 +229,19 @@ def test_a_late_write_that_is_no_longer_true_prompts_its_correction(cluster):
         await writes.land_first()
         assert writes.prompts
         assert await writes.publish(0)
+
+    with_slow_writes(cluster, scenario)
+
+
+def test_an_nrt_whose_managed_fields_are_deeply_nested_is_still_read_and_replaced(cluster):
+    async def scenario(writes):
+        await writes.publish(0)
+        path = f"{NRT_PATH}/{writes.name}"
+        stored = cluster.kubectl("replace", "--raw", path, "-f", "-", input=with_deep_fields(cluster.api.get(path)))
+        assert stored.count('"f:a"') == DEPTH
+        await writes.publisher.watch.list()
+        assert await writes.publish(1)
+        cluster.kubectl("delete", "--raw", path)
 
     with_slow_writes(cluster, scenario)
 

@@ -1,4 +1,4 @@
-"""The order in which units are tried, what wakes a parked one, and what does not."""
+"""The order in which units are tried, what wakes an unschedulable one, and what does not."""
 
 import gc
 import weakref
@@ -59,7 +59,7 @@ def test_a_gated_pod_is_not_tried_until_its_last_gate_is_lifted(rig):
     assert rig.schedule() == {"p": "n"}
 
 
-def test_churn_that_cannot_help_costs_a_parked_pod_no_attempt(rig):
+def test_churn_that_cannot_help_costs_an_unschedulable_pod_no_attempt(rig):
     rig.add_node("small", cpus=(4, 4))
     rig.add_node("large", cpus=(16, 16))
     full_node(rig, "chosen", labels={"pool": "a"})

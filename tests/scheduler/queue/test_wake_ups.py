@@ -20,7 +20,7 @@ def change(rig, name, labels=None, allocatable=None, **spec):
     return rig.schedule()
 
 
-def parked(copies):
+def with_waiting_pods(copies):
     rig = Rig()
     rig.add_node("n", (4, 4), spec={"taints": [TAINT]})
     put(rig, volume("disk", node="gone"), claim("data", bound_to="disk"))
@@ -50,8 +50,8 @@ def useless_changes(rig):
         change(rig, "n", labels, allocatable, **{"taints": [TAINT]} | spec)
 
 
-def test_an_update_that_helps_no_parked_pod_has_none_of_them_tried():
-    rig = parked(1)
+def test_an_update_that_helps_no_waiting_pod_has_none_of_them_tried():
+    rig = with_waiting_pods(1)
     before = rig.attempts
 
     change(rig, "n", allocatable={"ephemeral-storage": "1Ti"}, taints=[TAINT])
@@ -60,11 +60,11 @@ def test_an_update_that_helps_no_parked_pod_has_none_of_them_tried():
     assert rig.attempts == before
 
 
-def test_an_update_to_a_label_costs_the_same_however_many_pods_are_parked():
+def test_an_update_to_a_label_costs_the_same_however_many_pods_are_with_waiting_pods():
     def cost(rig):
         return calls(lambda: [change(rig, "n", labels, taints=[TAINT]) for labels in ({"x": "1"}, {"pool": "b"})])
 
-    assert cost(parked(50)) <= 1.1 * cost(parked(1))
+    assert cost(with_waiting_pods(50)) <= 1.1 * cost(with_waiting_pods(1))
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_an_update_to_a_label_costs_the_same_however_many_pods_are_parked():
     ],
 )
 def test_an_update_wakes_the_pod_that_it_helps(update, expected):
-    assert change(parked(1), "n", **{"taints": [TAINT]} | update) == {expected: "n"}
+    assert change(with_waiting_pods(1), "n", **{"taints": [TAINT]} | update) == {expected: "n"}
 
 
 def test_a_pod_is_bound_whichever_of_its_obstacles_goes_last():
