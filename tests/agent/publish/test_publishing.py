@@ -235,13 +235,12 @@ def test_a_late_write_that_is_no_longer_true_prompts_its_correction(cluster):
 
 def test_an_nrt_whose_managed_fields_are_deeply_nested_is_still_read_and_replaced(cluster):
     async def scenario(writes):
-        await writes.publish(0)
-        path = f"{NRT_PATH}/{writes.name}"
-        stored = cluster.kubectl("replace", "--raw", path, "-f", "-", input=with_deep_fields(cluster.api.get(path)))
+        nrt = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": writes.name}, "zones": FOREIGN_ZONES}
+        stored = cluster.kubectl("create", "--raw", NRT_PATH, "-f", "-", input=with_deep_fields(nrt))
         assert stored.count('"f:a"') == DEPTH
         await writes.publisher.watch.list()
         assert await writes.publish(1)
-        cluster.kubectl("delete", "--raw", path)
+        cluster.kubectl("delete", "--raw", f"{NRT_PATH}/{writes.name}")
 
     with_slow_writes(cluster, scenario)
 

@@ -6,7 +6,8 @@ DEPTH = 9990  # Go's decoder refuses more than 10,000 levels in all
 
 
 def with_deep_fields(manifest):
-    entry = {"manager": "m", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": "DEEP"}
+    entry = {"manager": "m", "operation": "Update", "fieldsType": "FieldsV1", "fieldsV1": "DEEP"}
+    entry["apiVersion"] = manifest["apiVersion"]
     text = json.dumps(manifest | {"metadata": manifest["metadata"] | {"managedFields": [entry]}})
     return text.replace('"DEEP"', '{"f:a":' * DEPTH + "{}" + "}" * DEPTH)
 
