@@ -1,8 +1,8 @@
 """Decides which of the listed pods count, and under which UID.
 
-List has names but no UIDs, and shows pods that are half admitted, about to be refused, just deleted or, before
-Kubernetes 1.34, long finished. The result is always safe to publish. It comes with the mismatches that were found
-between List, the state files and the API server, for which the reporter may wait.
+The kubelet's PodResources List call gives names but no UIDs. It shows pods that are half admitted, about to be refused,
+just deleted or, before Kubernetes 1.34, long finished. The counted pods are always safe to publish, but the reporter
+may hold the report back while List, the state files and the API server disagree. Each disagreement is a Mismatch.
 """
 
 from collections import Counter

@@ -14,7 +14,7 @@ class Feed(Struct, frozen=True):
     """A collection to follow. The scheduler watches it; the kubectl plugin lists it, or finds it in a file."""
 
     path: str
-    kind: type[Any]  # named as the API's kind is, apart from Nrt
+    kind: type[Any]  # each object is decoded into this class, and then passed to `put`
     put: Callable[[Any], None]
     drop: Callable[[str], None]
     malformed: Callable[[Metadata, str], None] | None = None

@@ -28,7 +28,7 @@ class Reason(StrEnum):
 
 
 class Rejection(Struct, frozen=True, gc=False):
-    cause: str  # reads after "on 4 nodes,", and is the same on each of them
+    cause: str  # It follows "on 4," in the message, and must be the same for each of those 4 nodes.
     detail: str = ""  # one node's figures
     reason: Reason = Reason.UNSCHEDULABLE
 
@@ -45,7 +45,7 @@ class Args(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
 
 
 class Rule:
-    """One is made for each profile. What it learns from the cluster it keeps in an Index, which profiles share.
+    """Each profile that uses a rule has its own instance. Cluster data belongs in an Index, which profiles share.
 
     Masks and scores are columns over all node slots. The caller does not write to them, so they can be cached.
     """
@@ -97,7 +97,7 @@ class Rule:
         return not self.is_local
 
     def reaches_far(self, pod: PodInfo) -> bool:
-        """Whether `harms` has anything to say when this pod is the newcomer or the nominee."""
+        """Says whether `harms` must be asked when this pod is being placed, or when room is reserved for it."""
         return False
 
     def harms(self, pod: PodInfo, reservation: Reservation) -> Mask | None:
@@ -105,7 +105,7 @@ class Rule:
         return None
 
     def shape(self, pod: PodInfo) -> Hashable:
-        """What the answer depends on besides the pod's spec, whose volumes are left out of a gang member's shape."""
+        """Returns what must be equal for two pods' volumes to count as alike. Only pods with volumes are asked."""
         return None
 
     def topics(self, pod: PodInfo) -> Iterable[Topic]:
@@ -117,7 +117,7 @@ class Rule:
         return ()
 
     def should_requeue(self, pod: PodInfo, event: Event) -> bool:
-        """Whether an event of a kind in `event_kinds` could help a pod for which this rule rejected a node."""
+        """Says whether the event could help a rejected pod. Alike pods share one answer: see queue/subscriptions.py."""
         return True
 
 

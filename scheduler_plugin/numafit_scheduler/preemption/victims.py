@@ -22,7 +22,7 @@ _Lack = dict[str, int]  # how much more of each resource must come free
 
 
 def victims_on(node: NodeInfo, pod: PodInfo, placer: Placer, policy: VictimPolicy | None) -> list[PodInfo] | None:
-    """None if no eviction there would do. Pods that are terminating go anyway, and are not among the victims."""
+    """Returns the victims, or None if none would do. No victim is terminating. With no policy, nobody is evicted."""
     with Trial(placer.cluster) as trial:
         trial.remove_pods(node)
         if policy is None:
