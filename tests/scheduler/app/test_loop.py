@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import uvloop
@@ -123,12 +123,12 @@ def test_an_error_while_an_event_is_taken_in_is_counted_and_the_loop_goes_on(rig
     asyncio.run(scenario())
 
 
-@pytest.mark.parametrize(("created", "count"), [(f"{datetime.now(UTC):%FT%TZ}", 1), ("2020-01-01T00:00:00Z", 0)])
-def test_a_recent_refusal_that_no_leader_saw_is_reported_by_the_next(rig, created, count):
+@pytest.mark.parametrize(("days_old", "count"), [(0, 1), (30, 0)])
+def test_a_recent_refusal_that_no_leader_saw_is_reported_by_the_next(rig, days_old, count):
     rig.add_node("n")
     refused = guaranteed("refused", node="n", annotations={PLACEMENT_ANNOTATION: '{"v":1,"seq":1,"zones":[0]}'})
     rig.create(refused | {"status": {"phase": "Failed", "reason": "TopologyAffinityError"}})
-    rig.info("refused").created = created
+    rig.info("refused").created = f"{datetime.now(UTC) - timedelta(days_old):%FT%TZ}"
 
     async def scenario():
         async with running(rig) as (scheduler, requests):
