@@ -63,8 +63,9 @@ class ReservedRoom(_ReservationRule):
             return None
         if self._leave_too_little(others, pod, node):
             return Rejection(RESERVED, f"by {others[-1].unit.key}")
-        version = node.revision, node.states, set(node.pods)  # a trial changes the pods, and not the revision
-        shape = pod.demand, pod.group, pod.spec.scheduler_name, tuple(each.unit for each in others)
+        # A trial changes the pods, and not the revision. Only names are kept, so that deleted pods can be freed.
+        version = node.revision, node.states, {each.uid for each in node.pods}
+        shape = pod.demand, pod.group, pod.spec.scheduler_name, tuple(each.unit.key for each in others)
         if self._no_room.get(node, (None,))[0] != version or len(self._no_room[node][1]) > MAX_SHAPES:
             self._no_room[node] = version, {}
         if known := self._no_room[node][1].get(shape):
