@@ -103,17 +103,20 @@ def resized(demand: Demand, pod: Pod) -> Demand:
     spec, status = pod.spec, pod.status
     asked = {c.name: c.resources.requests for c in spec.containers}
     asked |= {c.name: c.resources.requests for c in spec.init_containers if c.restart_policy == "Always"}
+    statuses = status.container_statuses + status.init_container_statuses
     changed = {
         s.name: [_readable(size) for size in sizes]
-        for s in status.container_statuses + status.init_container_statuses
+        for s in statuses
         if s.name in asked and (sizes := _sizes(s)) and any(size != asked[s.name] for size in sizes)
     }
     if not changed:
         return demand
     infeasible = any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions)
+    # For the totals, kube-scheduler and the kubelet ignore a status that has only `allocatedResources`.
+    running = changed.keys() & {s.name for s in statuses if s.resources}
 
     def at_most(container: Container) -> Container:
-        if container.name not in changed:
+        if container.name not in running:
             return container
         sizes = (*changed[container.name], {} if infeasible else _readable(container.resources.requests))
         largest = {r: max((size.get(r, 0) for size in sizes), key=parse_milli) for each in sizes for r in each}

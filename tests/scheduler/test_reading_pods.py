@@ -139,3 +139,11 @@ def test_a_resized_pod_counts_in_the_zones_for_what_it_holds(rig, exporter, cond
     assert rig.cluster.nodes["n1"].states.settled
     demand = rig.info("resized").demand
     assert (demand.pod.cpus, dict(demand.totals)["cpu"]) == (2, 2000 if conditions else 6000)
+
+
+def test_a_container_that_is_allocated_but_not_running_counts_its_spec_in_the_totals(rig):
+    status = {"name": "app", "allocatedResources": {"cpu": "4", "memory": "1Gi"}}
+    rig.create(guaranteed("p", cpu=2, node="n") | {"status": {"phase": "Running", "containerStatuses": [status]}})
+
+    assert dict(rig.info("p").demand.totals)["cpu"] == 2000
+    assert rig.info("p").demand.pod.cpus == 4
