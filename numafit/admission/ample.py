@@ -1,28 +1,30 @@
 """A quick proof that some pods are all admitted, in any order and whatever else leaves meanwhile."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from numafit.admission.budget import Budget, OutOfSteps
 from numafit.bits import union
-from numafit.demand import Demand, Role
+from numafit.demand import Demand, Request, Role
 from numafit.policy import Option, Scope, TopologyPolicy
 from numafit.resources import CPU
 from numafit.zones import Machine, NodeState
 
+_ROUNDING = 1e-9
+
 
 def has_ample_room(state: NodeState, demands: Iterable[Demand]) -> bool:
-    """Whether one zone could hold every container at once, with nothing reused. False proves nothing.
+    """Whether each container finds a zone with room, however the others were placed. False proves nothing.
 
-    Each container is then offered that zone, if no lower one, however the others were placed.
+    It does if one zone could hold them all with nothing reused, or if the others are too small to fill every zone.
     """
     try:
-        return _proves_room(state, demands, Budget())
+        return _proves_room(state, list(demands), Budget())
     except OutOfSteps:
         return False
 
 
-def _proves_room(state: NodeState, demands: Iterable[Demand], budget: Budget) -> bool:
+def _proves_room(state: NodeState, demands: Sequence[Demand], budget: Budget) -> bool:
     machine, policy = state.machine, state.machine.policy
     needs: Counter[str] = Counter()
     only_lowest = False
@@ -60,8 +62,51 @@ def _proves_room(state: NodeState, demands: Iterable[Demand], budget: Budget) ->
             return False
     if only_lowest and policy.unknown_options:  # the lowest zone may no longer be the first choice
         return all(_holds(state, zone, needs, budget) for zone in range(len(machine.zone_ids)))
-    zones = range(1 if only_lowest else len(machine.zone_ids))
-    return any(_holds(state, zone, needs, budget) for zone in zones)
+    if only_lowest:
+        return _holds(state, 0, needs, budget)
+    return _cannot_fill_every_zone(state, demands, needs, budget) or any(
+        _holds(state, zone, needs, budget) for zone in range(len(machine.zone_ids))
+    )
+
+
+def _cannot_fill_every_zone(state: NodeState, demands: Sequence[Demand], needs: Counter[str], budget: Budget) -> bool:
+    """A request's size is the largest share of a zone that it asks for, of any resource.
+
+    To shut a request out of a zone, the others must take more there than the zone can spare of some resource. So some
+    zone stays open if their sizes add up to less than what the zones can spare of their scarcest resources.
+    """
+    machine, zones = state.machine, range(len(state.machine.zone_ids))
+    if not _keeps_to_one_zone(machine, needs):
+        return False
+    by_pod = machine.policy.scope is Scope.POD
+    requests = Counter(each for demand in demands for each in ([demand.pod] if by_pod else demand.containers))
+    budget.spend(len(zones) * (8 + len(state.free_devices) + len(requests) * len(needs) // 4))
+    amounts = [state.amounts(zone) for zone in zones]
+    free = {r: [each[r].available if r in each else 0 for each in amounts] for r in needs}
+    whole = {r: max([1, *(each[r].allocatable for each in amounts if r in each)]) for r in needs}
+    total, least = 0.0, float("inf")
+    for request, count in requests.items():
+        if asked := _asked(request, needs):
+            size = max([need / whole[r] for r, need in asked])
+            spare = sum([max(0, min([(free[r][zone] - need + 1) / whole[r] for r, need in asked])) for zone in zones])
+            total, least = total + count * size, min(least, size + spare)
+    return total + _ROUNDING < least
+
+
+def _keeps_to_one_zone(machine: Machine, needs: Counter[str]) -> bool:
+    """Whether a request that some zone can hold always gets all of it from a single zone."""
+    policy = machine.policy
+    if policy.topology is TopologyPolicy.NONE or policy.unknown_options or machine.cpus.is_uneven:
+        return False
+    if not policy.enabled.isdisjoint((Option.ALIGN_BY_SOCKET, Option.ACROSS_ZONES)):
+        return False
+    return all(resource in machine.in_single_zones for resource in needs if resource in machine.device_index)
+
+
+def _asked(request: Request, needs: Counter[str]) -> list[tuple[str, int]]:
+    """A limit of 0 devices counts as 1, since it is refused where no device is healthy."""
+    amounts = [(r, max(1, need)) for r, need in (*request.memory, *request.devices) if r in needs]
+    return [(CPU, request.cpus), *amounts] if request.cpus and CPU in needs else amounts
 
 
 def _may_be_split(machine: Machine, cpus: int) -> bool:

@@ -1,12 +1,16 @@
 """The scheduler skips its search over orders and departures when `has_ample_room` says so."""
 
+import random
+from itertools import permutations
+
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from numafit.admission import Admitted, admit, has_ample_room
 from numafit.policy import Option
-from tests.numafit.scenarios import TOPOLOGY, app, init, node, pod, result, running, sidecar
-from tests.numafit.strategies import pods, some_uneven, used_nodes
+from tests.numafit.scenarios import TOPOLOGY, app, free, init, node, pod, result, running, sidecar
+from tests.numafit.strategies import idle_nodes, pods, some_uneven, used_nodes
 
 
 def assert_always_admitted(state, waiting, leaving, seen):
@@ -37,6 +41,40 @@ def test_ample_room_admits_every_order_whoever_leaves_meanwhile(used, demands):
 def test_room_is_ample_when_one_zone_holds_all_the_pods():
     assert has_ample_room(node((2, 12)), [pod(app(4)), pod(app(8))])
     assert not has_ample_room(node((8, 4)), [pod(app(4)), pod(app(8))])
+
+
+@settings(max_examples=300)
+@given(
+    used_nodes(idle_nodes(zone_counts=(2, 2, 3)), most_pods=2),
+    st.lists(pods(largest=6, before_apps=(sidecar,)), min_size=3, max_size=3),
+)
+def test_so_does_room_that_lies_in_several_zones(used, demands):
+    """The most pods for which room is ample, since a proof that is too bold fails at its limit."""
+    state, holdings = used
+    while demands and not has_ample_room(state, demands):
+        demands.pop()
+    assert_always_admitted(state, tuple(demands), tuple(holdings[:1]), set())
+
+
+@pytest.mark.parametrize("policy", ["single-numa-node", "restricted", "best-effort"])
+def test_every_order_of_plain_pods_is_admitted_up_to_the_limit_of_the_proof(policy):
+    draw, beyond_one_zone = random.Random(1).randint, 0
+    for _ in range(200):
+        state = node((draw(5, 10), draw(5, 10)), policy=policy, memory="16Gi", gpus=(draw(2, 6), draw(2, 6)))
+        demands = [pod(app(draw(1, 4), f"{draw(1, 4)}Gi", draw(0, 1) or None)) for _ in range(5)]
+        while demands and not has_ample_room(state, demands):
+            demands.pop()
+        beyond_one_zone += sum(demand.pod.cpus for demand in demands) > max(free(state))
+        for order in permutations(demands):
+            running(state, *order)  # which fails on a refusal
+    assert beyond_one_zone > 20
+
+
+def test_room_is_ample_when_the_other_pods_cannot_fill_every_zone():
+    small = [pod(app(1)), pod(app(2)), pod(app(3)), pod(app(4))]
+    assert has_ample_room(node((8, 8)), [*small, pod(app(3))])
+    assert not has_ample_room(node((8, 8)), [*small, pod(app(4))])  # 1 + 4 in one zone and 2 + 3 in the other
+    assert not has_ample_room(node((8, 8), policy="none"), small)
 
 
 def test_an_init_container_needs_the_room_in_the_lowest_zone():

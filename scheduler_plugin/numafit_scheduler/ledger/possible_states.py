@@ -1,8 +1,10 @@
 """Predicts a pod's admission after everything that may have happened on a node since its report. Pure."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import reduce
 from itertools import chain
+from math import prod
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -98,6 +100,9 @@ class _World(Struct, frozen=True, gc=False):
 
 def _explore(states: PossibleStates, flights: tuple[Flight, ...], any_order: bool) -> int | None:
     """The zones that the pod admitted last may get. None if a pod may be refused, or the worlds are too many."""
+    # Each choice of the flights that are still to come makes a world of its own.
+    if any_order and prod(count + 1 for count in Counter(flights).values()) - 1 > MAX_WORLDS + len(flights):
+        return None
     unvisited = [_World(states.reported, states.releases, flights)]
     seen = set(unvisited)
     zones = 0
