@@ -10,7 +10,7 @@ from numafit.admission.cpu_order import pick
 from numafit.admission.hang import FAULT, Hang
 from numafit.admission.hints import Hint, Leniency, Offer
 from numafit.admission.masks import Need, members, narrowest
-from numafit.admission.verdict import Reason, Refused, Stop, Undecided
+from numafit.admission.verdict import Reason, Refused, Stop, Undecided, shortage
 from numafit.bits import lowest, union
 from numafit.demand import Request, Role
 from numafit.policy import Option
@@ -56,9 +56,9 @@ class CpuBook(Struct, frozen=True, gc=False):
         try:
             picks = self._picks(machine, request, hint, budget or Budget())
         except Hang:
-            free = " + ".join(str((zone & (self.free | self.reusable)).bit_count()) for zone in machine.cpus.zones)
+            free = [(zone & (self.free | self.reusable)).bit_count() for zone in machine.cpus.zones]
             cause = f"picking the CPUs of {request} would hang the kubelet, which is {FAULT}"
-            detail = f"needs {request.cpus} CPUs, {free} free"
+            detail = shortage(CPU, request.cpus, free)
             raise Stop(Refused(Reason.HANG, cause, detail, request.name, (CPU,))) from None
         is_init = request.role is Role.INIT
         return [

@@ -8,10 +8,9 @@ from msgspec import Struct
 from numafit.admission.budget import Budget
 from numafit.admission.hints import Hint, Offer
 from numafit.admission.masks import Need, masks_covering, masks_of_width, members, narrowest
-from numafit.admission.verdict import Reason, Refused, Stop
+from numafit.admission.verdict import Reason, Refused, Stop, shortage
 from numafit.bits import ids_of
 from numafit.demand import Amounts, Request, Role
-from numafit.resources import format_amount
 from numafit.zones import Machine, PerZone, Share, merge_shares
 
 
@@ -138,12 +137,9 @@ class MemoryBook(Struct, frozen=True, gc=False):
         return 0
 
     def _shortage(self, machine: Machine, request: Request) -> str:
-        def describe(resource: str, need: int) -> str:
-            free = (self._room(machine, resource, 1 << zone) for zone in range(len(self.groups)))
-            amounts = " + ".join(format_amount(resource, amount) for amount in free)
-            return f"needs {format_amount(resource, need)} {resource}, {amounts} free"
-
-        return ", and ".join(describe(*each) for each in request.memory)
+        zones = [1 << zone for zone in range(len(self.groups))]
+        rooms = ((r, need, [self._room(machine, r, zone) for zone in zones]) for r, need in request.memory)
+        return ", and ".join(shortage(*each) for each in rooms)
 
 
 def _sum_in(amounts: Sequence[int], mask: int) -> int:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from numafit.admission.hints import Offer
-from numafit.admission.verdict import Reason, Refused
+from numafit.admission.verdict import Reason, Refused, shortage
 from numafit.bits import union
 from numafit.demand import Demand, Request, Role
 from numafit.policy import TopologyPolicy
-from numafit.resources import CPU, format_amount
+from numafit.resources import CPU
 from numafit.zones import Machine
 
 
@@ -33,7 +33,7 @@ def explain_misfit(machine: Machine, demand: Demand, request: Request, offers: S
         or [(offer, room) for offer, room in rooms if min(room) < offer.need]
         or rooms
     )
-    detail = ", and ".join([_shortage(offer, room) for offer, room in blamed])
+    detail = ", and ".join([shortage(offer.resource, offer.need, room) for offer, room in blamed])
     resources = tuple([offer.resource for offer, _ in blamed])
     return Refused(Reason.TOPOLOGY, cause, detail, request.name, resources, tied_to)
 
@@ -46,9 +46,3 @@ def _tie(machine: Machine, demand: Demand, request: Request, offers: Sequence[Of
         if c.role is Role.INIT and any(count and resource in tying for resource, count in ((CPU, c.cpus), *c.devices))
     )
     return f'{init} takes zone {"+".join(map(str, machine.ids(zones)))} and ties "{request.name}" to it'
-
-
-def _shortage(offer: Offer, room: Sequence[int]) -> str:
-    free = " + ".join([format_amount(offer.resource, amount) for amount in room])
-    noun = "CPUs" if offer.resource == CPU else offer.resource
-    return f"needs {format_amount(offer.resource, offer.need)} {noun}, {free} free"

@@ -1,9 +1,11 @@
 """What admission can answer."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 
+from numafit.resources import CPU, format_amount
 from numafit.zones import Holding, NodeState
 
 
@@ -40,6 +42,13 @@ class Refused(Struct, frozen=True, gc=False):
 
     def __str__(self) -> str:
         return f"{self.cause} ({self.detail})"
+
+
+def shortage(resource: str, need: int, by_zone: Sequence[int]) -> str:
+    """The detail of a refusal."""
+    free = " + ".join([format_amount(resource, amount) for amount in by_zone])
+    noun, where = "CPUs" if resource == CPU else resource, " by zone" if len(by_zone) > 1 else ""
+    return f"needs {format_amount(resource, need)} {noun}, {free} free{where}"
 
 
 class Undecided(Struct, frozen=True, gc=False):

@@ -92,7 +92,11 @@ def test_a_real_dump_gives_the_same_answers_as_the_cluster(site, world, plugin):
     dumps = [
         world.save(form, site.cluster.kubectl("get", DUMPED, "-A", "-o", form).encode()) for form in ("yaml", "json")
     ]
-    for words, text in (["zones"], "2/8"), (["explain", "wide"], "2 + 8 free"), (["simulate", "-f", pods], "2 of 3"):
+    for words, text in (
+        (["zones"], "2/8"),
+        (["explain", "wide"], "2 + 8 free by zone"),
+        (["simulate", "-f", pods], "2 of 3"),
+    ):
         live = site.run(*words)
         assert (text in live.out, live.err) == (True, "")
         assert [plugin(*words, "--dump", dump).out for dump in dumps] == [live.out] * 2

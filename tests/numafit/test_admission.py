@@ -29,7 +29,7 @@ from tests.numafit.scenarios import (
 
 def test_of_two_nodes_the_one_with_less_free_has_the_zone_that_fits():  # S1
     assert str(admit(node((3, 3)), pod(app(4)))) == (
-        'no single zone has room for container "app" (needs 4 CPUs, 3 + 3 free)'
+        'no single zone has room for container "app" (needs 4 CPUs, 3 + 3 free by zone)'
     )
     assert result(node((4, 0)), pod(app(4))) == [0]
 
@@ -43,7 +43,7 @@ def test_a_refusal_names_the_init_container_that_caused_it():  # S2
 def test_best_effort_still_refuses_memory_that_no_permitted_zones_have():  # S3
     state = running(node(policy="best-effort", memory="16Gi"), pod(app(1, "12Gi")), pod(app(1, "12Gi")))
     verdict = admit(state, pod(app(1, "6Gi")))
-    assert (verdict.reason, verdict.detail) == (UNEXPECTED, "needs 6Gi memory, 4Gi + 4Gi free")
+    assert (verdict.reason, verdict.detail) == (UNEXPECTED, "needs 6Gi memory, 4Gi + 4Gi free by zone")
 
 
 def test_restricted_refuses_a_small_pod_where_it_admits_a_large_one():  # S4
@@ -169,7 +169,7 @@ def test_cpus_follow_the_device():
 def test_a_refusal_blames_the_resources_that_fit_only_apart():
     verdict = admit(node((8, 2), gpus=(0, 2)), pod(app(4, gpus=1)))
     assert verdict.resources == ("cpu", GPU)
-    assert verdict.detail == f"needs 4 CPUs, 8 + 2 free, and needs 1 {GPU}, 0 + 2 free"
+    assert verdict.detail == f"needs 4 CPUs, 8 + 2 free by zone, and needs 1 {GPU}, 0 + 2 free by zone"
 
 
 def test_a_device_in_two_zones_serves_either_and_leaves_both():

@@ -36,7 +36,7 @@ def test_the_refusal_names_the_fault_even_beside_an_unknown_option():
     verdict = admit(four_zones(options=(*BOTH, "a-new-option")), pod(app(22)))
     assert str(verdict) == (
         'picking the CPUs of container "app" would hang the kubelet, which is a fault of distribute-cpus-across-numa'
-        " with full-pcpus-only (needs 22 CPUs, 7 + 7 + 7 + 7 free)"
+        " with full-pcpus-only (needs 22 CPUs, 7 + 7 + 7 + 7 free by zone)"
     )
 
 

@@ -93,7 +93,7 @@ def test_a_pod_that_fits_no_zone_is_held_as_the_kubelet_would_refuse_it_and_boun
     assert site.run(guaranteed("in-0", cpu=4)) == [0]
     assert site.run(guaranteed("in-1", cpu=5)) == [1]
     manifest = guaranteed("p", cpu=4)
-    site.wait_held(site.submit(manifest), "Unschedulable", "needs 4 CPUs, 3 + 3 free")
+    site.wait_held(site.submit(manifest), "Unschedulable", "needs 4 CPUs, 3 + 3 free by zone")
     assert site.verdict_on_a_copy(manifest) == "TopologyAffinityError"
 
     site.api.delete_pod("in-1")
@@ -113,7 +113,7 @@ def test_restricted_holds_six_cpus_and_binds_ten(site):
     for name, cpu in (("in-0", 2), ("in-1", 6)):
         site.run(guaranteed(name, cpu=cpu), "restricted")
     manifest = guaranteed("six", cpu=6)
-    site.wait_held(site.submit(manifest, "restricted"), "Unschedulable", "needs 6 CPUs, 5 + 2 free")
+    site.wait_held(site.submit(manifest, "restricted"), "Unschedulable", "needs 6 CPUs, 5 + 2 free by zone")
     assert site.verdict_on_a_copy(manifest, "restricted") == "TopologyAffinityError"
 
     site.api.delete_pod("six")
@@ -164,7 +164,7 @@ def test_a_restarted_scheduler_charges_the_pods_of_any_scheduler_that_no_report_
         site.scheduler.stop(grace=0)
         site.scheduler.start()
 
-        site.wait_held(site.submit(guaranteed("p", cpu=4)), "Unschedulable", "needs 4 CPUs, 2 + 3 free")
+        site.wait_held(site.submit(guaranteed("p", cpu=4)), "Unschedulable", "needs 4 CPUs, 2 + 3 free by zone")
 
     site.agents["strict"].start()
     assert site.api.wait_verdict("theirs") == site.api.wait_verdict("ours") == "Admitted"

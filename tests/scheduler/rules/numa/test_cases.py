@@ -33,7 +33,7 @@ def test_a_pod_that_fits_a_node_and_none_of_its_zones_stays_pending(rig):
 
     assert rig.schedule() == {}
     assert rig.reason("p") is Reason.UNSCHEDULABLE
-    assert 'no single zone has room for container "app" (needs 4 CPUs, 3 + 3 free)' in rig.message("p")
+    assert 'no single zone has room for container "app" (needs 4 CPUs, 3 + 3 free by zone)' in rig.message("p")
 
 
 def test_an_init_container_that_ties_the_app_to_a_small_zone_is_named(rig):
@@ -60,7 +60,7 @@ def test_best_effort_cannot_span_zones_whose_memory_is_used_alone(rig):
     rig.create(guaranteed("p", memory="6Gi"))
 
     assert rig.schedule() == {}
-    assert "needs 6Gi memory, 4Gi + 4Gi free" in rig.message("p")
+    assert "needs 6Gi memory, 4Gi + 4Gi free by zone" in rig.message("p")
 
 
 def test_restricted_spans_zones_only_for_a_pod_that_no_zone_could_ever_hold(rig):
@@ -131,4 +131,4 @@ def test_a_pod_that_another_scheduler_bound_counts_before_any_report_does(rig):
     rig.create(guaranteed("theirs", cpu=6, node="n1", schedulerName="default-scheduler"), guaranteed("p", cpu=4))
 
     assert rig.schedule() == {}
-    assert "needs 4 CPUs, 2 + 3 free" in rig.message("p")
+    assert "needs 4 CPUs, 2 + 3 free by zone" in rig.message("p")
