@@ -97,6 +97,12 @@ def start_scheduler(
     return Program(cluster, name, "numafit-scheduler", f"--kubeconfig={kubeconfig}", *flags)
 
 
+def scoring_by(strategy: str) -> dict[str, Any]:
+    """The keys of a KubeSchedulerConfiguration that names this strategy for the zones."""
+    plugin = {"name": "NodeResourceTopologyMatch", "args": {"scoringStrategy": {"type": strategy}}}
+    return {"profiles": [{"pluginConfig": [plugin]}]}
+
+
 def account_kubeconfig(cluster: Cluster, account: str, node: str | None = None) -> Path:
     if not cluster.api.get(f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}"):
         cluster.kubectl("apply", *(f"--filename={CRDS.parent / file}" for file in PERMISSIONS))

@@ -12,7 +12,7 @@ from testbed import Cluster
 from testbed.api import Object
 
 from . import solo, updates, workloads
-from .contenders import CEILING, KUBE_SCHEDULER, NUMAFIT, performing
+from .contenders import CEILING, KUBE_SCHEDULER, LEAST_ALLOCATED, NUMAFIT, performing
 from .race import Reporter, Result, race
 from .stage import ZONE_CPUS, Stage, each
 
@@ -73,9 +73,9 @@ class Run:
             await _say(updates.compare(stage, count, self._options.parked, self._options.updates, rounds))
 
     async def _compare(self, title: str, pods: Sequence[Object], main: bool = False, reported: bool = False) -> None:
-        """The main case has the ceiling too, and several rounds in which the contenders take turns."""
+        """The main case has LeastAllocated and the ceiling too, and several rounds in which they all take turns."""
         print(title, flush=True)
-        names = (NUMAFIT, KUBE_SCHEDULER, CEILING) if main else (NUMAFIT, KUBE_SCHEDULER)
+        names = (NUMAFIT, LEAST_ALLOCATED, KUBE_SCHEDULER, CEILING) if main else (NUMAFIT, KUBE_SCHEDULER)
         count = self._options.rounds if main else 1
         rounds = [[await self._race(name, pods, reported) for name in names] for _ in range(count)]
         results = dict(zip(names, map(Result.median, zip(*rounds, strict=True)), strict=True))

@@ -10,12 +10,13 @@ from pathlib import Path
 import psutil
 
 from testbed.api import Object
-from testbed.programs import Program, start_scheduler
+from testbed.programs import Program, scoring_by, start_scheduler
 
 from .stage import Stage
 from .workloads import MEASURED, SCHEDULER, guaranteed
 
 NUMAFIT, KUBE_SCHEDULER, CEILING = "numafit-scheduler", "kube-scheduler", "ceiling"
+LEAST_ALLOCATED = "least-allocated"  # numafit under that strategy, in place of its default
 BYSTANDER = "bystander"  # a numafit that no pod asks for
 
 
@@ -23,9 +24,11 @@ class Contender:
     def __init__(self, stage: Stage, name: str, *flags: str) -> None:
         self.name, cluster = name, stage.cluster
         self.program: Program | None = None
-        if name in (NUMAFIT, BYSTANDER):
-            served = f"--scheduler-name={SCHEDULER if name == NUMAFIT else name}"
-            self.program = start_scheduler(cluster, served, f"--kubeconfig={cluster.kubeconfig}", *flags, name=name)
+        if name in (NUMAFIT, LEAST_ALLOCATED, BYSTANDER):
+            served = f"--scheduler-name={name if name == BYSTANDER else SCHEDULER}"
+            config = scoring_by("LeastAllocated") if name == LEAST_ALLOCATED else None
+            flags = (served, f"--kubeconfig={cluster.kubeconfig}", *flags)
+            self.program = start_scheduler(cluster, *flags, config=config, name=name)
         elif name == KUBE_SCHEDULER:
             limits = {"qps": 100_000, "burst": 100_000}
             cluster.start_scheduler({"profiles": [{"schedulerName": SCHEDULER}], "clientConnection": limits})

@@ -1,4 +1,4 @@
-# A scheduler profile that packs GPUs: small pods fill the zones that are in use, so that whole zones stay free.
+# A scheduler profile that packs GPUs by weighted scores. The default packs them too, and needs no profile.
 # Put your device plugin's resource name in both lists. It has no effect until it is mounted: see docs/configuration.md.
 apiVersion: v1
 kind: ConfigMap

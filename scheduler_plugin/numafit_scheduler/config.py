@@ -14,6 +14,8 @@ from numafit.errors import SetupError
 from numafit.options import duration
 from numafit_scheduler.framework.rule import Args
 from numafit_scheduler.rules import RULES
+from numafit_scheduler.rules.numa.topology import Topology
+from numafit_scheduler.rules.resources import Resources
 
 DEFAULT_NAME = "numafit"
 GANGS, PREEMPTION = "Coscheduling", "DefaultPreemption"
@@ -68,6 +70,13 @@ class Profile(Struct, frozen=True):
     def gang_args(self) -> GangArgs:
         args: GangArgs = self.args(GANGS)
         return args
+
+    @property
+    def avoids_fragmentation(self) -> bool:
+        """Whether it scores by LeastFragmentation, which is the default unless the profile has any other strategy."""
+        of_zones, of_nodes = self.args(Topology.name).scoring_strategy, self.args(Resources.name).scoring_strategy
+        is_default = not (of_zones.type or of_zones.resources or of_nodes)
+        return bool(self.weights.get(Topology.name)) and (is_default or of_zones.type == "LeastFragmentation")
 
 
 class LeaderElection(Args, frozen=True):

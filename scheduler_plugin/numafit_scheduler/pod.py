@@ -18,6 +18,7 @@ SCHEDULED = "PodScheduled"
 # The rest can be large, and no rule reads them.
 _KEPT_ANNOTATIONS = ("numafit/", "katalyst.kubewharf.io/", "kubernetes.io/main-container-name")
 _NO_ANNOTATIONS: dict[str, str] = {}
+_DAEMON_LABEL = "pod-template-generation"  # which only the DaemonSet controller sets
 _REPLICATORS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 _MAX_PLACEMENT_LENGTH = 8192  # enough to name 1,024 zones
 _MAX_SEQUENCE = 1 << 53
@@ -144,6 +145,11 @@ class PodInfo:
         """The key of its PodGroup, if any."""
         name = self.labels.get(GROUP_LABEL)
         return f"{self.namespace}/{name}" if name else ""
+
+    @property
+    def is_node_agent(self) -> bool:
+        """Whether it is a DaemonSet's pod or a static pod, which stays for as long as its node."""
+        return _DAEMON_LABEL in self.labels or self.uid != self.kubelet_uid
 
     @property
     def finished(self) -> bool:

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from numafit.policy import TopologyPolicy
+from numafit.zones import MemoryPool
 from numafit_kubectl.zones.largest import largest_pods
 from numafit_scheduler.cache.indexes.totals import Totals
 from testbed import container, pod
-from testbed.paper import GIB, GPU, POLICY
+from testbed.paper import GIB, GPU, POLICY, PaperNode
 from tests.scheduler.rig import Rig, guaranteed
 
 
@@ -38,11 +39,43 @@ def test_it_shows_what_is_free_and_who_holds_the_rest(world):
         ("default/train", [1], {"cpu": 4, "memory": GIB, GPU: 1}),
     ]
     assert world.run("zones").out.splitlines() == [
-        "NODE  POLICY            ZONE  FREE CPU      FREE MEMORY     FREE GPU  LARGEST POD          HELD BY",
-        "n1    single-numa-node  0     ██░░░░░░ 2/8  ███░ 28Gi/32Gi  -         4 CPUs, 31Gi, 1 gpu  db",
-        "n1    container scope   1     ████░░░░ 4/8  ███░ 31Gi/32Gi  ██░░ 1/2                       train",
+        "NODE  POLICY            SCOPE      ZONE  FREE CPU      FREE MEMORY     FREE GPU  LARGEST POD          HELD BY",
+        "n1    single-numa-node  container                                                4 CPUs, 31Gi, 1 gpu",
+        "n1                                 0     ██░░░░░░ 2/8  ███░ 28Gi/32Gi  -                              db",
+        "n1                                 1     ████░░░░ 4/8  ███░ 31Gi/32Gi  ██░░ 1/2                       train",
+        "",
+        "On 1 node with an NRT. No waiting or typical pod can use what is stranded.",
+        "RESOURCE         FREE                STRANDED  WHY",
+        "cpu              ███░░░░░ 6/16       2         2 in pieces that are too small",
+        "memory           ███████░ 59Gi/64Gi  28Gi      28Gi beside too few CPUs",
+        "example.com/gpu  ████░░░░ 1/2        0",
     ]
     assert "default/db     0     held   0-5" in world.run("zones", "n1").out
+
+
+def test_the_summary_covers_the_chosen_nodes_and_every_waiting_pod(world):
+    world.node("n1", gpus=(3, 3), labels={"pool": "a"})
+    world.node("n2", gpus=(4, 1))
+    world.add(guaranteed("wide", gpus=4))
+
+    def gpus(*words):
+        each = world.run("zones", *words, "-o", "json").json["summary"][GPU]
+        return each["free"], each["stranded"], each["causes"]["scattered"]
+
+    assert (gpus(), gpus("-l", "pool=a")) == ((11, 7, 7), (6, 6, 6))
+
+
+def test_hugepages_have_a_column_and_are_part_of_the_largest_pod(world):
+    world.node("n1", (8, 4))
+    hardware = world.nodes["n1"].state.machine
+    pages = MemoryPool("hugepages-1Gi", (2 * GIB, 8 * GIB), (2 * GIB, 8 * GIB))
+    world.nodes["n1"] = node = PaperNode("n1", replace(hardware, memory=(pages, *hardware.memory)))
+    world.objects = [node.node()]
+
+    header, first, second, *_ = world.run("zones").out.splitlines()
+    assert "FREE HUGEPAGES-1GI" in header
+    assert first.split() == ["n1", "single-numa-node", "container", "8", "CPUs,", "32Gi,", "2Gi", "hugepages-1Gi"]
+    assert second.split() == ["n1", "or", "4", "CPUs,", "32Gi,", "8Gi", "hugepages-1Gi"]
 
 
 def test_a_pod_that_is_bound_and_not_yet_reported_is_counted(world):
@@ -87,7 +120,7 @@ def test_the_scheduler_places_the_largest_pod_and_none_with_more_cpus(cpus, topo
 def test_nodes_that_take_no_zoned_pods_say_why(world):
     world.node("n1", stale="the agent has stopped")
     world.node("n2", report=False)
-    assert world.run("zones").out.splitlines()[-2:] == [
+    assert world.run("zones").out.partition("\n\n")[0].splitlines()[-2:] == [
         "n1: takes no zoned pods: the NRT is stale: the agent has stopped",
         "n2: takes no zoned pods: there is no NRT",
     ]
@@ -156,7 +189,10 @@ def test_colour_is_only_for_a_terminal(world, monkeypatch, is_terminal, no_color
 def test_a_narrow_terminal_loses_whole_columns_and_no_figure_is_cut_short(world, monkeypatch):
     world.node("n1")
     set_screen(monkeypatch, True, NO_COLOR="1", COLUMNS="40")
-    assert world.run("zones").out.splitlines()[1] == "n1    0     ████████ 16/16  ████ 32Gi/32Gi  16 CPUs, 32Gi"
+    assert world.run("zones").out.splitlines()[1:3] == [
+        "n1                                          16 CPUs, 32Gi",
+        "n1    0     ████████ 16/16  ████ 32Gi/32Gi",
+    ]
 
 
 def test_help_needs_none_of_the_slow_imports():

@@ -75,11 +75,11 @@ def read(tmp_path):
     return read
 
 
-def test_without_a_file_or_without_profiles_numafit_scores_by_least_allocated(read):
+def test_without_a_file_or_without_profiles_numafit_scores_by_least_fragmentation(read):
     for config in (read_config(None), read(HEADER), read(HEADER + "profiles:\n# - schedulerName: x\n")):
         assert config == Config()
         assert config.profiles[0].name == "numafit"
-        assert config.profiles[0].args(TOPOLOGY).scoring_strategy.type == "LeastAllocated"
+        assert config.profiles[0].avoids_fragmentation
 
 
 def test_a_file_for_scheduler_plugins_is_read_with_one_notice_about_its_cache(read, caplog):

@@ -1,18 +1,18 @@
 """The largest Guaranteed pods of one container that a node would still take."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, product
 
 from numafit.demand import demand_of
 from numafit.kube.objects import Container, PodSpec, Resources
 from numafit.policy import TopologyPolicy
-from numafit.resources import CPU, MEMORY, PODS
+from numafit.resources import CPU, MEMORY, PODS, is_memory
 from numafit.zones import NodeState
 from numafit_scheduler.simulation import Fit, NodeInfo, pinned_free
 
 MAX_COMBINED = 4  # with more zones than this, only the roomiest are tried together
 
-Size = dict[str, int]  # whole CPUs, bytes of memory, and devices
+Size = dict[str, int]  # whole CPUs, bytes of memory and of hugepages, and devices
 
 
 def largest_pods(node: NodeInfo, free: Mapping[str, int]) -> list[Size]:
@@ -20,7 +20,7 @@ def largest_pods(node: NodeInfo, free: Mapping[str, int]) -> list[Size]:
     if node.states is None or free.get(PODS, 0) < 1:
         return []
     state = node.states.expected
-    resources = [CPU, MEMORY, *state.machine.device_index]
+    resources = [CPU, MEMORY, *state.machine.device_index, *state.machine.memory_index]
     in_node = {resource: free.get(resource, 0) for resource in resources}
     in_node[CPU] //= 1000
     found: list[Size] = []
@@ -56,15 +56,13 @@ def _zone_sets(state: NodeState, free: Mapping[str, Sequence[int]]) -> Iterator[
 
 def _fitting(node: NodeInfo, state: NodeState, room: Size) -> Size | None:
     """The kubelet may insist on whole cores, on memory from one zone, or on devices as wide as the CPUs."""
-    in_one_zone = max(pinned_free(state).get(MEMORY, [room[MEMORY]]))
-    no_devices = dict.fromkeys(state.machine.device_index, 0)
-    for cpus in range(room[CPU], 0, -1):
-        for memory in dict.fromkeys((room[MEMORY], min(room[MEMORY], in_one_zone))):
-            for devices in ({}, no_devices):
-                size = room | {CPU: cpus, MEMORY: memory} | devices
-                if memory and _fits(node, size):
-                    return size
-    return None
+    free, no_devices = pinned_free(state), dict.fromkeys(state.machine.device_index, 0)
+    in_one_zone = {r: min(amount, max(free.get(r, [amount]))) for r, amount in room.items() if is_memory(r)}
+    no_hugepages = dict.fromkeys(in_one_zone.keys() - {MEMORY}, 0)
+    cuts = product(({}, in_one_zone, in_one_zone | no_hugepages), ({}, no_devices))
+    variants = {tuple((size := room | memory | devices).values()): size for memory, devices in cuts}.values()
+    sizes = (variant | {CPU: cpus} for cpus in range(room[CPU], 0, -1) for variant in variants if variant[MEMORY])
+    return next((size for size in sizes if _fits(node, size)), None)
 
 
 def _fits(node: NodeInfo, size: Size) -> bool:

@@ -1,28 +1,36 @@
-"""Draws the result of `zones`: a row for each zone, or a page for each node that was named."""
+"""Draws the result of `zones`: rows for each node and its zones and then a summary, or a page for each named node."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 
 from rich.console import RenderableType
 from rich.text import Text
 
-from numafit.resources import CPU, MEMORY, format_amount, is_memory
+from numafit.resources import CPU, MEMORY, format_amount
 from numafit_kubectl.terminal import Table, Tone, amounts_text, bar, counted, plain, some_of, zones_text
 from numafit_kubectl.zones.largest import Size
-from numafit_kubectl.zones.survey import NodeZones, Room, Survey, Zone
+from numafit_kubectl.zones.survey import NodeZones, Room, Stranding, Survey, Zone
+from numafit_scheduler.simulation import Cause
 
 _BLANK = Text()
+_CAUSES = {
+    Cause.UNAVAILABLE: "on nodes that take no zoned pods",
+    Cause.SCATTERED: "in pieces that are too small",
+    Cause.LACKS_CPU: "beside too few CPUs",
+    Cause.LACKS_MEMORY: "beside too little memory or hugepages",
+    Cause.LACKS_OTHER: "beside too few devices or pod slots",
+}
 
 
 def overview(result: Survey, wide: bool) -> Iterator[RenderableType]:
     nodes = [node for node in result.nodes if node.kubelet]
     if nodes:
-        present = {r for node in nodes for zone in node.zones for r in zone.resources if wide or not is_memory(r)}
+        present = {resource for node in nodes for zone in node.zones for resource in zone.resources}
         resources = [CPU, MEMORY, *sorted(present - {CPU, MEMORY})]
         short = _short_names(resources)
-        headers = ["NODE", "POLICY", "ZONE", *(f"FREE {short[r].upper()}" for r in resources), "LARGEST POD", "HELD BY"]
+        gauges = (f"FREE {short[resource].upper()}" for resource in resources)
+        headers = ["NODE", "POLICY", "SCOPE", "ZONE", *gauges, "LARGEST POD", "HELD BY"]
         rows = (row for node in nodes for row in _rows(node, short, wide))
-        yield Table(headers, rows, optional=() if wide else ("HELD BY", "POLICY"))
+        yield Table(headers, rows, optional=() if wide else ("HELD BY", "SCOPE", "POLICY"))
     remarks: dict[str, list[str]] = {}
     for node in result.nodes:
         for remark in node.remarks:
@@ -31,6 +39,12 @@ def overview(result: Survey, wide: bool) -> Iterator[RenderableType]:
         yield plain(f"{some_of(names, len(names) if wide else 5)}: {remark}", Tone.POOR)
     if not result.nodes:
         yield plain("No nodes found.")
+    if result.summary:
+        yield _BLANK
+        yield plain(
+            f"On {counted(len(nodes), 'node')} with an NRT. No waiting or typical pod can use what is stranded."
+        )
+        yield Table(["RESOURCE", "FREE", "STRANDED", "WHY"], (_summary_row(*each) for each in result.summary.items()))
 
 
 def pages(result: Survey) -> Iterator[RenderableType]:
@@ -40,14 +54,26 @@ def pages(result: Survey) -> Iterator[RenderableType]:
 
 
 def _rows(node: NodeZones, short: dict[str, str], wide: bool) -> Iterator[list[Text]]:
+    """The node's own rows, which have no zone, and then one for each zone."""
     assert node.kubelet
-    policy = [plain(node.kubelet.policy), plain(f"{node.kubelet.scope} scope", Tone.QUIET)][: len(node.zones)]
-    sizes = [plain(_size_text(size, short)) for size in node.largest_pods[: len(node.zones)]]
-    largest = sizes or [plain("none", Tone.BAD)]
-    for zone, setting, size in zip_longest(node.zones, policy, largest):
-        name = plain(node.name, Tone.STRONG if zone is node.zones[0] else Tone.QUIET)
+    first, *others = [_size_text(size, short) for size in node.largest_pods[: len(node.zones)]] or [""]
+    settings, no_zone = [plain(node.kubelet.policy), plain(node.kubelet.scope)], [_BLANK] * (1 + len(short))
+    yield [plain(node.name, Tone.STRONG), *settings, *no_zone, plain(first) or plain("none", Tone.BAD), _BLANK]
+    again = [plain(node.name, Tone.QUIET), _BLANK, _BLANK]
+    for size in others:
+        yield [*again, *no_zone, plain(f"or {size}"), _BLANK]
+    for zone in node.zones:
         gauges = [_gauge(resource, zone.resources.get(resource), 8 if resource == CPU else 4) for resource in short]
-        yield [name, setting or _BLANK, plain(str(zone.id)), *gauges, size or _BLANK, _held_by(node, zone, wide)]
+        yield [*again, plain(str(zone.id)), *gauges, _BLANK, _held_by(node, zone, wide)]
+
+
+def _summary_row(resource: str, each: Stranding) -> list[Text]:
+    causes = sorted(each.causes.items(), key=lambda cause: -cause[1])
+    why = [f"{format_amount(resource, amount)} {_CAUSES[cause]}" for cause, amount in causes if amount]
+    why += [] if each.asked_for else ["no zoned pod asks for it"]
+    stranded = plain(format_amount(resource, each.stranded), Tone.POOR if each.stranded else "")
+    free = _gauge(resource, Room(each.allocatable, each.allocatable, each.free), 8)
+    return [plain(resource), free, stranded, plain("; ".join(why))]
 
 
 def _held_by(node: NodeZones, zone: Zone, wide: bool) -> Text:
@@ -88,8 +114,8 @@ def _gauge(resource: str, room: Room | None, width: int) -> Text:
 
 
 def _size_text(size: Size, short: dict[str, str]) -> str:
-    devices = (f"{amount} {short.get(r, r)}" for r, amount in size.items() if r not in (CPU, MEMORY))
-    return ", ".join([counted(size[CPU], "CPU"), format_amount(MEMORY, size[MEMORY]), *devices])
+    others = (f"{format_amount(r, amount)} {short.get(r, r)}" for r, amount in size.items() if r not in (CPU, MEMORY))
+    return ", ".join([counted(size[CPU], "CPU"), format_amount(MEMORY, size[MEMORY]), *others])
 
 
 def _short_names(resources: Sequence[str]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The interface of a rule: which nodes pass, why the rest do not, a score, and what could change the answer."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Any, ClassVar, Generic, TypeVar
 
 from msgspec import Struct
@@ -25,6 +25,14 @@ class Reason(StrEnum):
     WAITING_FOR_GANG = "WaitingForGang"
     UNSUPPORTED = "Unsupported"
     SCHEDULER_ERROR = "SchedulerError"
+
+
+class Aim(Enum):
+    """What a score is for. That decides where it ranks under LeastFragmentation."""
+
+    PREFERENCE = auto()  # someone has asked for it, so it outranks packing
+    SPREAD_REPLICAS = auto()  # it chooses among the nodes that cost the same
+    SPREAD_LOAD = auto()  # it counts only on the nodes where the pod is not zoned
 
 
 class Rejection(Struct, frozen=True, gc=False):
@@ -83,6 +91,9 @@ class Rule:
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         """From 0 to 100 on the feasible nodes, and any finite value elsewhere. None if they are all alike."""
         return None
+
+    def aim(self, pod: PodInfo) -> Aim:
+        return Aim.PREFERENCE
 
     def exact_score(self, pod: PodInfo, node: NodeInfo) -> float | None:
         """For a confirmed node, where `score` was an estimate."""

@@ -31,11 +31,12 @@ class Packing:
 
     def run(self, nodes: dict[int, NodeInfo]) -> bool:
         """On success the trial holds the placements. On failure it is as it was."""
-        feasible = np.array([self._search(shape[0]).feasible for shape in self._shapes])
+        searches = [self._search(shape[0]) for shape in self._shapes]
+        feasible = np.array([search.feasible for search in searches])
         variety = feasible.sum(axis=0)
         counts = np.zeros((1, len(self._shapes)), np.int64)  # how many of each shape each plan places
         plans: list[_Plan] = [()]
-        for slot in np.argsort(-variety, kind="stable")[: np.count_nonzero(variety)].tolist():
+        for slot in np.lexsort((searches[0].fragmentation(), -variety))[: np.count_nonzero(variety)].tolist():
             if self._tries_left <= 0:
                 break
             wanted = ((counts.min(axis=0) < self._sizes) & feasible[:, slot]).nonzero()[0].tolist()

@@ -1,6 +1,6 @@
 """Finds the nodes for one pod, best first: filter all, score all, then confirm the best few."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from copy import copy
 from math import inf
 
@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from numafit_scheduler.cache.cluster import ClusterState
-from numafit_scheduler.cache.columns import Mask, Numbers, as_bits, as_mask
+from numafit_scheduler.cache.columns import Mask, Numbers, as_bits, as_mask, mask_of
 from numafit_scheduler.cache.events import Topic
 from numafit_scheduler.cache.hooks import Assumption
 from numafit_scheduler.cache.indexes.reservations import Reservations
@@ -18,13 +18,14 @@ from numafit_scheduler.cache.trial import Trial
 from numafit_scheduler.config import Profile
 from numafit_scheduler.framework.rule import Reason, Rejection, Rule
 from numafit_scheduler.planning.diagnosis import Diagnosis, RejectedNodes
+from numafit_scheduler.planning.ranking import ByFragmentation, WeightedSum, rank
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules import RULES
+from numafit_scheduler.rules.numa.fragmentation.scores import LeastFragmentation
 from numafit_scheduler.rules.numa.topology import Topology
 from numafit_scheduler.rules.numa.waits import Waits
 from numafit_scheduler.rules.reservations import ReservedDomains
 
-SHORTLIST = 4  # how many nodes are confirmed in search of one that lives up to its estimated score
 _TOLERANCE = 0.5
 _LAST_RESORT = 1e15
 
@@ -46,6 +47,7 @@ class Placer:
         self._referrers = [rule for rule in rules if _overrides(rule, "references")]
         weighted = [rule for rule in rules if weights.get(rule.name)]
         self.scorers = [(rule, weights[rule.name]) for rule in weighted if _overrides(rule, "score")]
+        self.packer = LeastFragmentation(cluster) if profile.avoids_fragmentation else None
 
     def search(self, pod: PodInfo, among: Mask | None = None) -> "Search":
         return Search(self, pod, self.cluster.present if among is None else self.cluster.present & among, self.filters)
@@ -59,6 +61,15 @@ class Placer:
         """On a node that is known to do. The rules are asked only for what they would pick."""
         answers = (rule.confirm(pod, node) for rule in self.confirmers if rule.assumes)
         trial.place(pod, node, [answer for answer in answers if isinstance(answer, Assumption)])
+
+    def fragmentation(self, pod: PodInfo, node: NodeInfo, victims: Iterable[PodInfo]) -> float:
+        """What LeastFragmentation charges for the node once the victims have left. It is 0 under other strategies."""
+        if not (self.packer and node.exists):
+            return 0
+        with Trial(self.cluster) as trial:
+            trial.remove_pods(node, victims)
+            costs = self.packer.estimate(pod, mask_of(self.cluster.size, [node.slot]))
+            return round(costs.total[node.slot] + self.packer.correction(pod, node, costs), 2) if costs else 0
 
     def without(self, name: str) -> "Placer":
         lenient = copy(self)
@@ -125,14 +136,15 @@ class Search:
             nominated = None
         if nominated and self.accepts(nominated):
             yield nominated
-        scores, parts = self._score()
+        ranking = self._rank()
+        scores = ranking.scores
         if nominated:
             scores[nominated.slot] = -inf
         shortlist: list[tuple[float, NodeInfo]] = []
         while True:
             slot = int(scores.argmax())
             estimate = float(scores[slot])
-            if shortlist and (len(shortlist) == SHORTLIST or shortlist[0][0] >= estimate - _TOLERANCE):
+            if shortlist and (len(shortlist) == ranking.shortlist or shortlist[0][0] >= estimate - _TOLERANCE):
                 yield shortlist.pop(0)[1]
             elif estimate == -inf:
                 return
@@ -140,8 +152,13 @@ class Search:
                 scores[slot] = -inf
                 self._placer.cluster.time_limit.check()
                 if self.confirms(node := self._placer.cluster.slots[slot]):
-                    shortlist.append((estimate + self._correction(node, parts), node))
+                    shortlist.append((estimate + ranking.correction(node), node))
                     shortlist.sort(key=lambda each: -each[0])
+
+    def fragmentation(self) -> Numbers:
+        """What LeastFragmentation charges for each node, by its estimate. It is 0 under other strategies."""
+        costs = self._placer.packer and self._placer.packer.estimate(self._pod, self.feasible)
+        return costs.total if costs else np.zeros(len(self.feasible))
 
     def accepts(self, node: NodeInfo) -> bool:
         return bool(self.feasible[node.slot]) and self.confirms(node)
@@ -203,22 +220,14 @@ class Search:
                 until = max(until, float(ends[as_mask(len(ends), slots & ~in_trial)].max()))
         return replace(diagnosis, rejected=tuple(rejected), until=inf if until == -inf else until)
 
-    def _score(self) -> tuple[Numbers, list[tuple[Rule, int, Numbers]]]:
-        scorers, pod, feasible = self._placer.scorers, self._pod, self.feasible
-        parts = [(rule, weight, part) for rule, weight in scorers if (part := rule.score(pod, feasible)) is not None]
-        scores = np.where(feasible, 0.0, -inf)
-        for _, weight, part in parts:
-            scores += part if weight == 1 else part * weight
+    def _rank(self) -> WeightedSum | ByFragmentation:
+        ranking = rank(self._placer.scorers, self._placer.packer, self._pod, self.feasible)
         if reservations := self._placer.reservations:  # confirming such a node is slow, and mostly in vain
-            scores[reservations.slots()] -= _LAST_RESORT / 1000
-        for name in pod.failed_on:
+            ranking.scores[reservations.slots()] -= _LAST_RESORT / 1000
+        for name in self._pod.failed_on:
             if node := self._placer.cluster.nodes.get(name):
-                scores[node.slot] -= _LAST_RESORT
-        return scores, parts
-
-    def _correction(self, node: NodeInfo, parts: list[tuple[Rule, int, Numbers]]) -> float:
-        exact = ((weight, rule.exact_score(self._pod, node), part) for rule, weight, part in parts)
-        return sum(weight * (score - float(part[node.slot])) for weight, score, part in exact if score is not None)
+                ranking.scores[node.slot] -= _LAST_RESORT
+        return ranking
 
     @staticmethod
     def _note(found: dict[tuple[Rule, str], RejectedNodes], rule: Rule, rejection: Rejection, slots: int) -> None:

@@ -1,6 +1,7 @@
 """The nodes on which departures could make room for one shape of pod, and the best of them."""
 
 from collections.abc import Generator, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from numafit_scheduler.planning.placer import Placer
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.preemption.draft import Draft
 from numafit_scheduler.preemption.priorities import Priorities
-from numafit_scheduler.preemption.victim_policy import VictimPolicy
+from numafit_scheduler.preemption.victim_policy import VictimPolicy, cheapest_first
 from numafit_scheduler.preemption.victims import victims_on
 
 POOL = 24  # how many nodes that would do are compared
@@ -27,6 +28,7 @@ class Candidates:
         self._nodes = self._hopeful(pod, rotation)
         self._victims: dict[NodeInfo, list[PodInfo]] = {}
         self._found_at: dict[NodeInfo, tuple[int, int]] = {}  # the node's revision, and the size of the draft
+        self._fragmentation: dict[NodeInfo, float] = {}  # of the nodes that have been in a tie
         self._outdated = list(draft.pods)[-POOL:]
         self._set_aside: list[NodeInfo] = []  # because their victims break a budget, until all others have been tried
         self._may_break_budgets = False
@@ -46,7 +48,7 @@ class Candidates:
                 yield
             if not victims:
                 return False
-            node = min(victims, key=lambda node: policy.cost(victims[node]))
+            node = cheapest_first(victims, lambda node: policy.cost(victims[node]), partial(self._measure, pod))[0]
             (revision, size), cost = self._found_at[node], policy.cost(victims[node])[:-1]
             # A member placed elsewhere may have changed the answer, through a budget or a rule that is not local.
             is_tied = not is_local or policy.breaks_budget(victims[node])
@@ -63,8 +65,15 @@ class Candidates:
             self._outdated.append(node)
             return True
 
+    def _measure(self, pod: PodInfo, node: NodeInfo) -> float:
+        if node not in self._fragmentation:
+            self._draft.stage([node] if node in self._draft.pods else ())
+            self._fragmentation[node] = self._placer.fragmentation(pod, node, self._victims[node])
+        return self._fragmentation[node]
+
     def _look_at(self, node: NodeInfo, pod: PodInfo) -> None:
         self._victims.pop(node, None)
+        self._fragmentation.pop(node, None)
         machine = node.states.reported.machine if node.states else None
         if not node.exists or (machine and isinstance(admit(NodeState.idle(machine), pod.demand), Refused)):
             return

@@ -1,8 +1,8 @@
 """Which pods may be counted on to leave for a unit, and what their going costs."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, TypeVar
 
 from numafit.demand import Demand
 from numafit_scheduler.cache.cluster import ClusterState
@@ -11,7 +11,8 @@ from numafit_scheduler.preemption.budgets import Budgets
 
 Cost = tuple[Any, ...]  # what counts most comes first, and the last element only breaks ties
 
-_DAEMON_LABEL = "pod-template-generation"  # which only the DaemonSet controller sets
+T = TypeVar("T")
+
 _NOBODY = -(1 << 32)  # below every priority
 
 
@@ -116,11 +117,18 @@ class ByCompletion(VictimPolicy):
     below = float("inf")
 
     def includes(self, pod: PodInfo) -> bool:
-        return _DAEMON_LABEL not in pod.labels and super().includes(pod)
+        return not pod.is_node_agent and super().includes(pod)
 
     def cost(self, pods: Collection[PodInfo]) -> Cost:
         lasting = sum(pod.spec.restart_policy == "Always" for pod in pods)
         return lasting, len(pods), max((pod.created for pod in pods), default="")
+
+
+def cheapest_first(options: Iterable[T], cost: Callable[[T], Cost], fragmentation: Callable[[T], float]) -> list[T]:
+    """Where the cheapest differ only in the last element of their cost, fragmentation decides before it."""
+    costs = sorted(((cost(option), option) for option in options), key=lambda each: each[0])
+    ordered, tied = [option for _, option in costs], sum(each[:-1] == costs[0][0][:-1] for each, _ in costs)
+    return sorted(ordered[:tied], key=fragmentation) + ordered[tied:] if tied > 1 else ordered
 
 
 def _size(demand: Demand) -> tuple[int, int, int]:

@@ -5,6 +5,7 @@ Where the rules want more than room, such as a host port, the candidates are hal
 """
 
 from collections.abc import Sequence
+from functools import partial
 from operator import add, le, sub
 
 from numafit.bits import union
@@ -14,7 +15,7 @@ from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.cache.trial import Trial
 from numafit_scheduler.planning.placer import Placer
 from numafit_scheduler.pod import PodInfo
-from numafit_scheduler.preemption.victim_policy import VictimPolicy
+from numafit_scheduler.preemption.victim_policy import VictimPolicy, cheapest_first
 from numafit_scheduler.rules.numa.columns import ZoneColumns, needs_of, pinned_free
 from numafit_scheduler.rules.reservations import leaving_for, with_room
 
@@ -37,11 +38,11 @@ class _Choice:
         self._candidates = policy.dearest_first(each for each in node.pods if each.node and policy.includes(each))
 
     def victims(self) -> list[PodInfo] | None:
-        cost = self._policy.cost
+        cost, fragmentation = self._policy.cost, partial(self._placer.fragmentation, self._pod, self._node)
         proposals, are_tight = self._propose()
         if not proposals:
             return None
-        proposals.sort(key=cost)
+        proposals = cheapest_first(proposals, cost, fragmentation)
         found = []
         for proposal in proposals:
             if self._fits_without(proposal):
@@ -52,7 +53,7 @@ class _Choice:
                 break
         if self._fits_without(self._candidates):
             found += map(self._fewest, self._orders())
-        return min(found, key=cost, default=None)
+        return next(iter(cheapest_first(found, cost, fragmentation)), None)
 
     def _propose(self) -> tuple[list[list[PodInfo]], bool]:
         """Sets of victims that free enough, and whether the cheapest is sure to have nobody too many."""

@@ -7,7 +7,7 @@ import numpy as np
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers
 from numafit_scheduler.cache.indexes.totals import Totals
-from numafit_scheduler.framework.rule import Args, Rule
+from numafit_scheduler.framework.rule import Aim, Args, Rule
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.resources import DEFAULT_RESOURCES, ResourceWeight, scored_requests
 
@@ -29,6 +29,9 @@ class Balance(Rule):
         super().__init__(cluster, args)
         self._totals, self._resources = cluster.index(Totals), args.resources
         self._scales = lru_cache(8)(self._measure)
+
+    def aim(self, pod: PodInfo) -> Aim:
+        return Aim.SPREAD_LOAD
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         """100 less the standard deviation of the percentages that are left free."""

@@ -15,7 +15,7 @@ from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers
 from numafit_scheduler.cache.events import ClusterEvent
 from numafit_scheduler.cache.indexes.totals import Totals
-from numafit_scheduler.framework.rule import Args, Rejection, Rule
+from numafit_scheduler.framework.rule import Aim, Args, Rejection, Rule
 from numafit_scheduler.pod import PodInfo
 
 _ALWAYS_SCORED = (CPU, MEMORY, "ephemeral-storage")  # the others only for a pod that asks for them
@@ -66,7 +66,7 @@ class NodeScoring(Args, frozen=True):
 
 
 class ResourcesArgs(Args, frozen=True):
-    scoring_strategy: NodeScoring = NodeScoring()
+    scoring_strategy: NodeScoring | None = None
     ignored_resources: frozenset[str] = frozenset()
     ignored_resource_groups: frozenset[str] = frozenset()
 
@@ -100,7 +100,7 @@ class Resources(Rule):
 
     def __init__(self, cluster: ClusterState, args: ResourcesArgs) -> None:
         super().__init__(cluster, args)
-        self._totals, self._args, self._scoring = cluster.index(Totals), args, args.scoring_strategy
+        self._totals, self._args, self._scoring = cluster.index(Totals), args, args.scoring_strategy or NodeScoring()
         self._curve = self._scoring.requested_to_capacity_ratio.curve()
         self._worth = lru_cache(8)(self._worth_of_a_unit)
 
@@ -120,6 +120,9 @@ class Resources(Rule):
 
     def after_evictions(self, pod: PodInfo) -> None:
         """The search for victims screens the nodes by what their less important pods request."""
+
+    def aim(self, pod: PodInfo) -> Aim:
+        return Aim.SPREAD_LOAD
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         totals, presumed, left = self._totals, dict(pod.demand.presumed), {}

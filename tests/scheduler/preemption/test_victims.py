@@ -346,3 +346,31 @@ def test_a_gang_breaks_no_budget_where_there_is_another_way(rig, allowed, sizes)
     rig.schedule()
 
     assert sum(name.startswith("db") for name in victims(rig)) <= allowed
+
+
+@pytest.mark.parametrize("first", ["small", "large"])
+def test_of_equal_victims_it_takes_the_one_whose_place_the_pod_fills(rig, first):
+    """The other would leave a whole zone, which the pod would then break. Age alone would choose the last."""
+    for name in sorted(("small", "large"), key=lambda name: name != first):
+        rig.add_node(name, (16,), gpus=(4,))
+        rig.run(guaranteed(name, 4, gpus=4 if name == "large" else 1), name)
+    rig.run(guaranteed("important", 4, gpus=3, priority=100), "small")
+    rig.create(guaranteed("urgent", 4, gpus=1, priority=10))
+    rig.schedule()
+
+    assert victims(rig) == ["small"]
+
+
+@pytest.mark.parametrize("large_first", [True, False])
+def test_so_it_does_among_the_zones_of_one_node(rig, large_first):
+    rig.add_node("n1", gpus=(4, 4))
+    zones = [
+        [guaranteed("large", 4, gpus=4)],
+        [guaranteed("small", 4, gpus=1), guaranteed("fixed", 4, gpus=3, priority=100)],
+    ]
+    for each in itertools.chain(*(zones if large_first else reversed(zones))):
+        rig.run(each, "n1")
+    rig.create(guaranteed("urgent", 4, gpus=1, priority=10))
+    rig.schedule()
+
+    assert victims(rig) == ["small"]

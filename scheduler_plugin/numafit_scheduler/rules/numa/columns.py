@@ -50,11 +50,16 @@ class ZoneColumns(Index):
         """A node's changes whenever its possible states do, and is never used again."""
         return self._numbers["version"]
 
+    @property
+    def in_doubt(self) -> Mask:
+        """The unsettled nodes that have made a pod wait, and have not changed since."""
+        return self._flags["in doubt"]
+
     def states_changed(self, node: NodeInfo) -> None:
         slot, states, flags = node.slot, node.states, self._flags
         self._numbers["version"][slot] = self._version = self._version + 1
         flags["trusted"][slot] = states is not None and not node.ledger.delays.stalled
-        flags["unsettled"][slot] = states is not None and not states.settled
+        flags["unsettled"][slot], flags["in doubt"][slot] = states is not None and not states.settled, False
         if states is None or len(states.expected.machine.zone_ids) > MAX_ROWS:
             self._numbers["confines"][slot] = 0
             self.free.clear_slot(slot)
@@ -82,6 +87,15 @@ class ZoneColumns(Index):
             if (column := self.free.get(resource)) is not None:
                 fits = column >= need if fits is None else fits & (column >= need)
         return None if fits is None else Fits(fits, np.logical_or.reduce(fits))
+
+    def fewest_zones(self, needs: Amounts, nodes: Mask) -> Numbers:
+        """For each of these nodes, on which no single zone holds the needs: the fewest zones that could."""
+        width: Numbers = np.full(np.count_nonzero(nodes), 2)
+        for resource, need in needs:
+            if (column := self.free.get(resource)) is not None:
+                sums = np.sort(column[:, nodes], axis=0)[::-1].cumsum(axis=0)
+                width = np.maximum(width, 1 + (sums < float(need)).sum(axis=0))
+        return width
 
     def screen(self, demand: Demand) -> Mask:
         """False only where the expected state is sure to refuse the pod."""

@@ -24,12 +24,17 @@ _MAX_SETS = 1000  # of zones that are compared for their distance
 _MAX_PAIRS = 150_000  # of zones in all those sets together
 
 
+_Strategy = Literal["LeastFragmentation", "LeastAllocated", "MostAllocated", "BalancedAllocation", "LeastNUMANodes"]
+
+
 class ZoneScoring(Args, frozen=True):
-    type: Literal["LeastAllocated", "MostAllocated", "BalancedAllocation", "LeastNUMANodes"] = "LeastAllocated"
+    type: _Strategy | None = None  # see Profile.avoids_fragmentation
     resources: tuple[ResourceWeight, ...] = ()  # the others weigh 1
 
 
 class ZoneScores:
+    """LeastFragmentation is not among them. The pods that it leaves alone are scored as under LeastAllocated."""
+
     def __init__(self, columns: ZoneColumns, scoring: ZoneScoring) -> None:
         self._columns, self._type = columns, scoring.type
         self._weights = {resource.name: resource.weight or 1 for resource in scoring.resources}
@@ -57,9 +62,7 @@ class ZoneScores:
         free = [self._columns.free[resource][:, nodes] for resource, _ in needs]
         width: Any = 2
         if len(free[0]) > 2:
-            free = [np.sort(amounts, axis=0)[::-1] for amounts in free]
-            for amounts, (_, need) in zip(free, needs, strict=True):
-                width = np.maximum(width, 1 + (amounts.cumsum(axis=0) < float(need)).sum(axis=0))
+            free, width = [np.sort(amounts, axis=0)[::-1] for amounts in free], self._columns.fewest_zones(needs, nodes)
         if self._type == "LeastNUMANodes":
             return _by_width(width, closest=True)
         taken = np.arange(len(free[0]))[:, None] < width

@@ -15,7 +15,7 @@ from numafit_scheduler.cache.columns import Mask, Numbers, Table, mask_of, slots
 from numafit_scheduler.cache.events import ClusterEvent, Topic
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.node import NodeInfo
-from numafit_scheduler.framework.rule import Args, Reason, Rejection, Rule
+from numafit_scheduler.framework.rule import Aim, Args, Reason, Rejection, Rule
 from numafit_scheduler.ledger import Fit, Wait
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.numa.columns import ZoneColumns
@@ -70,6 +70,8 @@ class TopologyArgs(Args, frozen=True):
     def warnings(self) -> Iterable[str]:
         if (self.cache, self.cache_resync_period_seconds, self.discard_reserved_nodes) != (None, None, None):
             yield "the cache settings are not needed: numafit always accounts for the pods in flight"
+        if self.scoring_strategy.type == "LeastFragmentation" and self.scoring_strategy.resources:
+            yield "scoringStrategy.resources is not needed: LeastFragmentation weighs every resource by itself"
         if self.preemption_mode:
             yield "preemptionMode is not needed: preemption always knows zones"
 
@@ -113,7 +115,10 @@ class Topology(Rule):
     def confirm(self, pod: PodInfo, node: NodeInfo) -> Rejection | None:
         if not pod.demand.may_be_zoned or node.states is None:
             return None
-        return self._predict(_shape(pod), node)
+        rejection = self._predict(_shape(pod), node)
+        if rejection and rejection.reason is Reason.WAITING_FOR_TOPOLOGY and not node.states.settled:
+            self._columns.in_doubt[node.slot] = True
+        return rejection
 
     def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
         shape, columns, slots = _shape(pod), self._columns, self.cluster.slots
@@ -139,6 +144,9 @@ class Topology(Rule):
         for rejection, members in found.items():
             by_cause.setdefault(rejection.cause, (rejection, []))[1].extend(members)
         yield from ((rejection, mask_of(len(nodes), members)) for rejection, members in by_cause.values())
+
+    def aim(self, pod: PodInfo) -> Aim:
+        return Aim.SPREAD_LOAD
 
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         return self._scores.estimate(pod.demand, feasible) if pod.demand.may_be_zoned else None

@@ -16,7 +16,7 @@ from numafit_scheduler.cache.indexes.reservations import Reservation
 from numafit_scheduler.cache.indexes.selection import NO_PODS, Selection, requirements_of
 from numafit_scheduler.cache.node import EXISTS, TAINTS
 from numafit_scheduler.framework.checks import Check, CheckedRule, all_of
-from numafit_scheduler.framework.rule import Args
+from numafit_scheduler.framework.rule import Aim, Args
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.node_affinity import selected_keys, selected_nodes
 from numafit_scheduler.rules.pods.counts import PodCounts
@@ -72,11 +72,15 @@ class Spread(CheckedRule):
     def checks(self, pod: PodInfo) -> Iterator[Check]:
         return self._checks(pod, self._spreads(pod, _HARD))
 
+    def aim(self, pod: PodInfo) -> Aim:
+        is_asked_for = self._defaults is not _SYSTEM_DEFAULTS or pod.spec.topology_spread_constraints
+        return Aim.PREFERENCE if is_asked_for else Aim.SPREAD_REPLICAS
+
     def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
         if not (spreads := self._spreads(pod, _SOFT)):
             return None
         # The system's defaults must also work on nodes that have no zone.
-        lenient = self._defaults is _SYSTEM_DEFAULTS and not pod.spec.topology_spread_constraints
+        lenient = self.aim(pod) is Aim.SPREAD_REPLICAS
         labelled = self.cluster.present if lenient else self._labelled(spreads)
         scored = feasible & labelled
         if not (count := int(np.count_nonzero(scored))):

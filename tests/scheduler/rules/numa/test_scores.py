@@ -62,11 +62,9 @@ def test_a_score_is_the_formula_on_the_lowest_zone_that_fits(tmp_path, strategy)
     assert picked == {0, 1, 2}
 
 
-@pytest.mark.parametrize(
-    ("strategy", "winner"), [(None, "even"), ("LeastAllocated", "even"), ("MostAllocated", "lopsided")]
-)
+@pytest.mark.parametrize(("strategy", "winner"), [("LeastAllocated", "even"), ("MostAllocated", "lopsided")])
 def test_a_node_is_ranked_by_the_zone_that_its_kubelet_picks_and_not_by_its_best(tmp_path, strategy, winner):
-    rig = Rig(configured(tmp_path, profile(strategy)) if strategy else None)
+    rig = Rig(configured(tmp_path, profile(strategy)))
     rig.add_node("lopsided", (4, 16))
     rig.add_node("even", (10, 10))
     rig.create(guaranteed("p", cpu=4))
@@ -137,10 +135,11 @@ def whole_zones_left(config):
     return free.count(4), sum(free) // 4
 
 
-def test_the_example_that_packs_gpus_leaves_more_whole_zones_free_than_the_default(tmp_path):
+def test_the_example_that_packs_gpus_leaves_more_whole_zones_free_than_least_allocated(tmp_path):
     path = tmp_path / "pack-gpus.yaml"
     path.write_text(yaml.safe_load(PACK_GPUS.read_text())["data"]["config.yaml"].replace("nvidia.com/gpu", GPU))
 
-    (packed, most_possible), (by_default, _) = whole_zones_left(read_config(path)), whole_zones_left(None)
+    packed, most_possible = whole_zones_left(read_config(path))
+    spread, _ = whole_zones_left(configured(tmp_path, topology_profile(scoringStrategy={"type": "LeastAllocated"})))
 
-    assert packed == most_possible > by_default
+    assert packed == most_possible > spread
