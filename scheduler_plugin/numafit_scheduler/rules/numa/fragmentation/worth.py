@@ -20,8 +20,8 @@ from numafit_scheduler.cache.node import ALLOCATABLE, EXISTS, NodeInfo
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.numa.columns import MAX_ROWS, ZoneColumns, needs_of, pinned_free
 
-UNTOUCHED_DEVICE = 0.3  # the extra for each device of a kind of which none is taken
-UNUSED_CPU = 0.01  # the extra for each CPU of a zone or a node that no zoned pod uses
+UNTOUCHED_DEVICE = 0.1  # the extra for each device of a kind of which none is taken
+UNUSED_CPU = 0.005  # the extra for each CPU of a zone or a node that no zoned pod uses
 EMPTINESS = 0.0005  # the most that any other free room adds, so that of equals the fullest is taken
 MAX_DEVICES = 8  # more of one kind in a zone, such as SR-IOV functions or time slices, are worth no more than these
 
