@@ -16,7 +16,7 @@ from .fleet import Fleet, OneMachine, allocatable
 from .mixes import Mix, Size
 
 LOAD = 0.9
-WARM_UP, MEASURED, PATIENCE = 2, 4, 1  # in mean lifetimes of a pod
+WARM_UP, MEASURED, PATIENCE = 4, 4, 1  # in mean lifetimes of a pod
 
 
 class Churned(Struct, frozen=True):

@@ -64,6 +64,7 @@ class PodInfo:
         "grace_seconds",
         "host_ports",
         "in_turn",
+        "is_node_agent",
         "kubelet_uid",
         "labels",
         "name",
@@ -105,7 +106,7 @@ class PodInfo:
         metadata, status = pod.metadata, pod.status
         self.relabelled |= self.labels != metadata.labels
         self.version, self.generation, self.labels = metadata.resource_version, metadata.generation, metadata.labels
-        self.annotations = _annotations(pod)
+        self.annotations, self.is_node_agent = _annotations(pod), _is_node_agent(pod)
         self.owners = tuple(sys.intern(owner.name) for owner in metadata.owner_references) if self.group else ()
         self.nominated = "" if pod.spec.node_name else status.nominated_node_name
         template = _template(pod)
@@ -127,7 +128,7 @@ class PodInfo:
     def differs_from(self, pod: Pod) -> bool:
         """Whether an update changes what this pod means to its neighbours."""
         same = (pod.metadata.labels, _annotations(pod), _owner(pod)) == (self.labels, self.annotations, self.owner)
-        return not same or _demand(_template(pod), pod) != self.demand
+        return not same or _is_node_agent(pod) != self.is_node_agent or _demand(_template(pod), pod) != self.demand
 
     def __repr__(self) -> str:
         return f"PodInfo({self.key})"
@@ -147,11 +148,6 @@ class PodInfo:
         return f"{self.namespace}/{name}" if name else ""
 
     @property
-    def is_node_agent(self) -> bool:
-        """Whether it is a DaemonSet's pod or a static pod, which stays for as long as its node."""
-        return _DAEMON_LABEL in self.labels or self.uid != self.kubelet_uid
-
-    @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
 
@@ -168,6 +164,13 @@ class PodInfo:
 def _annotations(pod: Pod) -> dict[str, str]:
     kept = pod.metadata.annotations.items()
     return {k: v for k, v in kept if k.startswith(_KEPT_ANNOTATIONS) and k != PLACEMENT_ANNOTATION} or _NO_ANNOTATIONS
+
+
+def _is_node_agent(pod: Pod) -> bool:
+    """Whether it is a DaemonSet's pod or a static pod, which stays for as long as its node."""
+    metadata = pod.metadata
+    is_daemon = _DAEMON_LABEL in metadata.labels or any(each.kind == "DaemonSet" for each in metadata.owner_references)
+    return is_daemon or metadata.uid != pod.kubelet_uid
 
 
 def _owner(pod: Pod) -> str:

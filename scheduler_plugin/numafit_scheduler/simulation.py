@@ -36,13 +36,12 @@ from numafit_scheduler.preemption.search import PreemptionSearch
 from numafit_scheduler.preemption.victim_policy import ByCompletion
 from numafit_scheduler.rules.node_affinity import selected_nodes
 from numafit_scheduler.rules.numa.columns import ZoneColumns, pinned_free
-from numafit_scheduler.rules.numa.fragmentation.alignment import Alignment
-from numafit_scheduler.rules.numa.fragmentation.stranded import Cause, find_stranded
+from numafit_scheduler.rules.numa.fragmentation.stranded import Cause, Stranding
 from numafit_scheduler.rules.numa.waits import Waits
 from numafit_scheduler.rules.taints import NodeTaints
 
 __all__ = ["OVERDUE_SECONDS", "Cause", "Decision", "Failure", "Feed", "Fit", "Gang", "NodeInfo", "PodInfo", "Reason"]
-__all__ += ["Simulation", "Unit", "Untrusted", "find_stranded", "is_api_uid", "pinned_free"]
+__all__ += ["Simulation", "Unit", "Untrusted", "is_api_uid", "pinned_free"]
 
 
 class Simulation:
@@ -55,7 +54,7 @@ class Simulation:
         self.planner = Planner(cluster, self.config.profiles)
         self._cycle = Cycle(self.planner)
         self._labels, self._taints = cluster.index(NodeLabels), cluster.index(NodeTaints)
-        cluster.index(Alignment)  # `find_stranded` reads it, and it must see every node arrive
+        self.stranding = cluster.index(Stranding)
         self.zones: dict[PodInfo, list[int]] = {}  # these three are the results of `run`
         self.failures: dict[PodInfo, Failure] = {}
         self.victims: dict[PodInfo, Unit] = {}  # and who preempts them

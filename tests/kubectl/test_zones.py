@@ -44,7 +44,7 @@ def test_it_shows_what_is_free_and_who_holds_the_rest(world):
         "n1                                 0     ██░░░░░░ 2/8  ███░ 28Gi/32Gi  -                              db",
         "n1                                 1     ████░░░░ 4/8  ███░ 31Gi/32Gi  ██░░ 1/2                       train",
         "",
-        "On 1 node with an NRT. No waiting or typical pod can use what is stranded.",
+        "On 1 node with an NRT. No waiting or typical zoned pod can use what is stranded.",
         "RESOURCE         FREE                STRANDED  WHY",
         "cpu              ███░░░░░ 6/16       2         2 in pieces that are too small",
         "memory           ███████░ 59Gi/64Gi  28Gi      28Gi beside too few CPUs",

@@ -13,7 +13,7 @@ from numafit.zones import Holding, Machine, NodeState
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import Result
 from numafit_kubectl.zones.largest import Size, largest_pods
-from numafit_scheduler.simulation import Cause, NodeInfo, find_stranded, is_api_uid
+from numafit_scheduler.simulation import Cause, NodeInfo, is_api_uid
 
 COLLECTIONS = (NODES_PATH, NRT_PATH, PODS_PATH)
 
@@ -55,7 +55,7 @@ class NodeZones(Result, frozen=True):
     largest_pods: Sequence[Size] = ()
 
 
-class Stranding(Result, frozen=True):
+class Summary(Result, frozen=True):
     """One resource, over the nodes that are shown."""
 
     allocatable: int
@@ -68,7 +68,7 @@ class Stranding(Result, frozen=True):
 class Survey(Result, frozen=True):
     nodes: list[NodeZones]
     warnings: list[str]
-    summary: dict[str, Stranding]
+    summary: dict[str, Summary]
 
 
 def survey(snapshot: Snapshot, names: Sequence[str] = (), selector: Sequence[Requirement] = ()) -> Survey:
@@ -76,8 +76,8 @@ def survey(snapshot: Snapshot, names: Sequence[str] = (), selector: Sequence[Req
     chosen = snapshot.nodes_matching(selector)
     nodes = sorted((node for node in chosen if node.name in (names or [node.name])), key=lambda node: node.name)
     summary = {
-        resource: Stranding(each.allocatable, each.free, sum(each.by_cause.values()), each.by_cause, each.is_asked_for)
-        for resource, each in find_stranded(snapshot.cluster, nodes).items()
+        resource: Summary(each.allocatable, each.free, sum(each.by_cause.values()), each.by_cause, each.is_asked_for)
+        for resource, each in snapshot.stranding.on(nodes).items()
     }
     return Survey([_node_zones(snapshot, node) for node in nodes], snapshot.warnings(), summary)
 

@@ -8,7 +8,7 @@ from rich.text import Text
 from numafit.resources import CPU, MEMORY, format_amount
 from numafit_kubectl.terminal import Table, Tone, amounts_text, bar, counted, plain, some_of, zones_text
 from numafit_kubectl.zones.largest import Size
-from numafit_kubectl.zones.survey import NodeZones, Room, Stranding, Survey, Zone
+from numafit_kubectl.zones.survey import NodeZones, Room, Summary, Survey, Zone
 from numafit_scheduler.simulation import Cause
 
 _BLANK = Text()
@@ -42,7 +42,7 @@ def overview(result: Survey, wide: bool) -> Iterator[RenderableType]:
     if result.summary:
         yield _BLANK
         yield plain(
-            f"On {counted(len(nodes), 'node')} with an NRT. No waiting or typical pod can use what is stranded."
+            f"On {counted(len(nodes), 'node')} with an NRT. No waiting or typical zoned pod can use what is stranded."
         )
         yield Table(["RESOURCE", "FREE", "STRANDED", "WHY"], (_summary_row(*each) for each in result.summary.items()))
 
@@ -67,7 +67,7 @@ def _rows(node: NodeZones, short: dict[str, str], wide: bool) -> Iterator[list[T
         yield [*again, plain(str(zone.id)), *gauges, _BLANK, _held_by(node, zone, wide)]
 
 
-def _summary_row(resource: str, each: Stranding) -> list[Text]:
+def _summary_row(resource: str, each: Summary) -> list[Text]:
     causes = sorted(each.causes.items(), key=lambda cause: -cause[1])
     why = [f"{format_amount(resource, amount)} {_CAUSES[cause]}" for cause, amount in causes if amount]
     why += [] if each.asked_for else ["no zoned pod asks for it"]

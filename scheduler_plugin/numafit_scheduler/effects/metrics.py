@@ -17,8 +17,7 @@ from numafit_scheduler.ledger import Untrusted
 from numafit_scheduler.planning.planner import Plan, Planner
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.queue.queue import Queue, QueuedPod
-from numafit_scheduler.rules.numa.fragmentation.alignment import Alignment
-from numafit_scheduler.rules.numa.fragmentation.stranded import find_stranded
+from numafit_scheduler.rules.numa.fragmentation.stranded import Stranding
 from numafit_scheduler.rules.numa.policy_index import NumaPolicies
 
 
@@ -57,7 +56,7 @@ class Metrics(Collector):
         self.victims = histogram("scheduler_preemption_victims", "The pods evicted by one preemption.", 1, 7)
         self.broken_policies = counter("numafit_scheduler_broken_numa_policies", "NUMA policies seen to be broken.")
         self._policies, self._reservations = planner.cluster.index(NumaPolicies), planner.cluster.index(Reservations)
-        planner.cluster.index(Alignment)  # `find_stranded` reads it, and it must see every node arrive
+        self._stranding = planner.cluster.index(Stranding)
         self.dropped_events = counter("numafit_scheduler_dropped_events", "Events that could not be written.")
         self.internal_errors = counter("numafit_scheduler_internal_errors", "Faults of numafit's own.", "stage")
         self.unwritten = gauge("numafit_scheduler_unwritten_notices", "Events and conditions yet to be written.")
@@ -127,10 +126,10 @@ class Metrics(Collector):
         yield from self._stranded()
 
     def _stranded(self) -> Iterator[GaugeMetricFamily]:
-        found = find_stranded(self._planner.cluster, self._planner.cluster.nodes.values())
+        found = self._stranding.on(self._planner.cluster.nodes.values())
         text = "CPUs, bytes or devices that no pod requests, on the nodes that have an NRT."
         yield _family("numafit_scheduler_free_resources", text, "resource", {r: each.free for r, each in found.items()})
-        text = "The part of the free resources that no waiting or typical pod can use."
+        text = "The part of the free resources that no waiting or typical zoned pod can use."
         family = GaugeMetricFamily("numafit_scheduler_stranded_resources", text, labels=["resource", "cause"])
         for resource, each in found.items():
             for cause, amount in each.by_cause.items():

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from numafit.admission import Admitted, admit
 from numafit.bits import union
-from numafit.demand import Amounts, Demand
+from numafit.demand import Amounts, Demand, Request
 from numafit.policy import Scope, TopologyPolicy
 from numafit.resources import CPU, MEMORY
 from numafit.zones import Machine, NodeState
@@ -62,7 +62,7 @@ class Alignment(Index):
         zone = _lowest(self.fits(needs)) & zoned
         if _count_main(demand) > 1:
             zone &= ~self._strays(demand, zone)
-        if demand.pod.devices:
+        if takes_devices(demand.pod):
             zone &= ~self._flags[TopologyPolicy.NONE]  # such a kubelet picks devices without regard to zones
         spanning = zoned > np.logical_or.reduce(zone)
         width = 1 + spanning.view(np.int8)
@@ -97,7 +97,7 @@ class Alignment(Index):
     def _strays(self, demand: Demand, zone: Mask) -> Mask:
         """The nodes on which a container would go to a lower zone than the one that holds them all."""
         nodes = np.zeros(self.cluster.size, np.bool_)
-        sizes = dict.fromkeys(needs_of(request) for request in demand.containers if request.cpus or request.devices)
+        sizes = dict.fromkeys(needs_of(request) for request in demand.containers if _is_main(request))
         for needs in islice(sizes, MAX_CONTAINERS):
             nodes |= self.zoned(needs) & np.logical_or.reduce(_lowest(self.fits(needs)) > zone)
         nodes &= self._flags[Scope.CONTAINER]
@@ -120,7 +120,9 @@ def exact_width(state: NodeState, demand: Demand) -> int | None:
     memory nearly always fits the lowest zone, so no pod that has one could otherwise be sent to a higher zone.
     """
     machine, verdict = state.machine, admit(state, demand)
-    if not isinstance(verdict, Admitted) or (demand.pod.devices and machine.policy.topology is TopologyPolicy.NONE):
+    if not isinstance(verdict, Admitted) or (
+        takes_devices(demand.pod) and machine.policy.topology is TopologyPolicy.NONE
+    ):
         return None
     zones = verdict.zones
     if zones & (zones - 1) and 0 < _count_main(demand) < len(demand.containers):
@@ -132,4 +134,13 @@ def exact_width(state: NodeState, demand: Demand) -> int | None:
 
 
 def _count_main(demand: Demand) -> int:
-    return sum(bool(request.cpus or request.devices) for request in demand.containers)
+    return sum(map(_is_main, demand.containers))
+
+
+def _is_main(request: Request) -> bool:
+    return bool(request.cpus) or takes_devices(request)
+
+
+def takes_devices(request: Request) -> bool:
+    """A limit of 0 is listed too."""
+    return any(count for _, count in request.devices)

@@ -3,13 +3,14 @@
 import numpy as np
 from msgspec import Struct
 
+from numafit.resources import CPU
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers
 from numafit_scheduler.cache.indexes.selection import Selection
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.numa.columns import ZoneColumns
-from numafit_scheduler.rules.numa.fragmentation.alignment import Alignment, exact_width
+from numafit_scheduler.rules.numa.fragmentation.alignment import Alignment, exact_width, takes_devices
 from numafit_scheduler.rules.numa.fragmentation.worth import Worth
 from numafit_scheduler.rules.pods.counts import PodCounts
 
@@ -17,8 +18,8 @@ from numafit_scheduler.rules.pods.counts import PodCounts
 STEP = 100
 ZONE = 100  # for each zone that the pod gets
 IN_DOUBT = 50  # the node would most likely make this pod wait too, and finding that out is slow
-KIND_OF_DEVICE = 4  # for each that is free in the pod's zone, so that it keeps off the devices of others
-NO_REPORT = 2
+PRECEDENCE = 4  # for each point by which free devices in the pod's zone are more precious than its own
+NOT_PINNED = 2  # the node has no trusted report, or would not give the pod the exclusive CPUs that it could have
 ALL_REPLICAS = 1  # the node would have every replica, though unused nodes are plenty
 
 
@@ -41,12 +42,13 @@ class LeastFragmentation:
         demand, columns = pod.demand, self._columns
         if not demand.may_be_zoned or (landing := self._alignment.estimate(demand, feasible)) is None:
             return None
-        packed = feasible if demand.pod.devices else landing.zoned  # devices that have no zone are worth as much
-        losses, kinds = self._worth.lost_to(demand), self._worth.kinds
-        in_zone = np.add.reduce(kinds[1 : len(losses)] * landing.zone, dtype=np.int8)
-        steps = (in_zone + kinds[0] * ~np.logical_or.reduce(landing.zone)) * np.int16(KIND_OF_DEVICE)
+        packed = feasible if takes_devices(demand.pod) else landing.zoned  # devices that have no zone are worth as much
+        pinned = columns.trusted & self._alignment.zoned(((CPU, 1),)) if demand.pod.cpus else columns.trusted
+        losses, precedence = self._worth.lost_to(demand), self._worth.precedence(demand)
+        in_zone = np.add.reduce(precedence[1:] * landing.zone, dtype=np.int8)
+        steps = (in_zone + precedence[0] * ~np.logical_or.reduce(landing.zone)) * np.int16(PRECEDENCE)
         steps += landing.width * np.int16(ZONE)
-        steps += ~columns.trusted * np.int8(NO_REPORT) + columns.in_doubt * np.int8(IN_DOUBT)
+        steps += ~pinned * np.int8(NOT_PINNED) + columns.in_doubt * np.int8(IN_DOUBT)
         total = steps * float(STEP)
         total += losses[0] * packed + np.add.reduce(losses[1:] * landing.zone)
         return Costs(total, landing.width, landing.zoned, packed)

@@ -1,7 +1,8 @@
-"""How much of each resource is free, how much of that no waiting or typical pod can use, and why."""
+"""How much of each resource is free, how much of that no waiting or typical zoned pod can use, and why."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from math import inf
 
@@ -10,16 +11,19 @@ from msgspec import Struct
 
 from numafit.demand import Amounts, Demand
 from numafit.resources import CPU, MEMORY, PODS, is_memory
-from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Mask, Numbers, mask_of
 from numafit_scheduler.cache.indexes.totals import Totals
 from numafit_scheduler.cache.node import NodeInfo
+from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.numa.columns import ZoneColumns, needs_of
 from numafit_scheduler.rules.numa.fragmentation.alignment import Alignment
 
 TYPICAL_SHARE = 0.9  # of the running pods that ask for a resource, taken from the most common size down
 MAX_SIZES = 32  # that are tried for one resource, of the waiting pods and again of the running ones
 MAX_RESOURCES = 32
+
+_Counts = list[tuple[Demand, int]]
 
 
 class Cause(StrEnum):
@@ -41,39 +45,57 @@ class Stranded(Struct, frozen=True):
     is_asked_for: bool  # if no pod asks for it, only what lies on unavailable nodes counts as stranded
 
 
-class _Size(Struct, frozen=True, order=True):
+class _Size(Struct, frozen=True):
     totals: Amounts
     in_one_zone: Amounts  # what the pod's largest container needs
 
 
-def find_stranded(cluster: ClusterState, nodes: Iterable[NodeInfo]) -> dict[str, Stranded]:
-    """For those of these nodes that have a report. It judges by amounts, and ignores taints and selectors."""
-    nodes = [node for node in nodes if node.exists and node.ledger.report]
-    if not nodes:
-        return {}
-    survey = _Survey(cluster, nodes)
-    waiting = _count_sizes(pod.demand for pod in cluster.pods.values() if pod.pending)
-    running = _count_sizes(pod.demand for node in nodes for pod in node.pods if not pod.is_node_agent)
-    return {
-        resource: survey.look_at(resource, {*_commonest(waiting, resource, 1), *_commonest(running, resource)})
-        for resource in _resources(nodes)
-    }
+class Stranding(Index):
+    """Counts the running pods by size as they come and go, since a scrape of the metrics holds up the scheduler."""
+
+    def __init__(self, cluster: ClusterState) -> None:
+        super().__init__(cluster)
+        cluster.index(Alignment)
+        pods = (pod for node in cluster.nodes.values() for pod in node.pods)
+        self._running = dict(Counter(pod.demand for pod in pods if not pod.is_node_agent))
+
+    def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:
+        if not pod.is_node_agent:
+            self._running[pod.demand] = self._running.get(pod.demand, 0) + 1
+
+    def pod_removed(self, pod: PodInfo, node: NodeInfo) -> None:
+        if not pod.is_node_agent and (left := self._running.pop(pod.demand) - 1):
+            self._running[pod.demand] = left
+
+    def on(self, nodes: Iterable[NodeInfo]) -> dict[str, Stranded]:
+        """For those of these nodes that have a report. It judges by amounts, and ignores taints and selectors."""
+        if not (nodes := [node for node in nodes if node.exists and node.ledger.report]):
+            return {}
+        pending = Counter([pod.demand for pod in self.cluster.pods.values() if not pod.node and pod.pending])
+        survey, waiting, running = _Survey(self.cluster, nodes), _by_resource(pending), _by_resource(self._running)
+        return {
+            r: survey.look_at(r, {*_commonest(waiting[r], 1), *_commonest(running[r], TYPICAL_SHARE)})
+            for r in _resources(nodes)
+        }
 
 
 class _Survey:
     def __init__(self, cluster: ClusterState, nodes: Sequence[NodeInfo]) -> None:
         self._totals, self._columns = cluster.index(Totals), cluster.index(ZoneColumns)
-        self._alignment = cluster.index(Alignment)
+        self._alignment, self._present = cluster.index(Alignment), cluster.present
         self._counted = mask_of(cluster.size, (node.slot for node in nodes))
         self._available = self._columns.trusted & mask_of(cluster.size, (n.slot for n in nodes if not n.cordoned))
-        self._enough: dict[_Size, dict[str, Mask]] = {}
+        self._known: dict[_Size, tuple[Mask, dict[str, Mask]]] = {}
 
     def look_at(self, resource: str, sizes: Iterable[_Size]) -> Stranded:
         unit, causes = 1000 if resource == CPU else 1, list(Cause)
         allocatable = self._totals.allocatable[resource] * self._counted / unit
         free = self._totals.free[resource].clip(0) * self._counted / unit
-        by_size = [self._tests_passed(resource, size) for size in sizes]
-        passed = np.max(by_size or [np.full(self._columns.free.shape, len(causes))], axis=0) * self._available
+        passed: Numbers = np.zeros(self._columns.free.shape, np.int8)
+        for size in sizes:
+            passed = np.maximum(passed, self._tests_passed(resource, size))
+        is_asked_for = bool(passed.any())
+        passed = np.where(passed, passed, len(causes)) * self._available  # what nobody wants is not stranded
         in_zones = np.floor(self._columns.free.get(resource, np.full(passed.shape, inf)))
         in_zones[:, ~self._available] = inf
         left = (free - in_zones.sum(axis=0, where=passed == len(causes))).clip(0)
@@ -83,18 +105,28 @@ class _Survey:
             by_cause += np.bincount(stopped_at, stranded, len(by_cause))
             left -= stranded
         found = dict(zip(causes, map(int, by_cause), strict=False))
-        return Stranded(int(allocatable.sum()), int(free.sum()), found, bool(by_size))
+        return Stranded(int(allocatable.sum()), int(free.sum()), found, is_asked_for)
 
     def _tests_passed(self, resource: str, size: _Size) -> Numbers:
-        """For each zone of an available node, until the first that fails."""
-        enough = self._enough.get(size) or self._enough.setdefault(size, self._has_enough(size))
-        passes = np.ones(self._columns.free.shape, np.bool_)
+        """For each zone, until the first that fails. It is 0 on the nodes that are not meant for such a pod."""
+        if size not in self._known:
+            self._known[size] = self._meant_for(size), self._has_enough(size)
+        meant, enough = self._known[size]
+        passes = np.broadcast_to(meant, self._columns.free.shape).copy()
         count: Numbers = passes.astype(np.int8)
         for tested in ([resource], [CPU], filter(is_memory, enough), enough):
             for each in tested:
                 passes &= enough.get(each, True)
             count += passes
         return count
+
+    def _meant_for(self, size: _Size) -> Mask:
+        """The nodes that offer all that the pod asks for, unless it is too large for every node."""
+        offering = holding = self._present
+        for resource, amount in size.totals:
+            allocatable = self._totals.allocatable.get(resource, 0)
+            offering, holding = offering & (allocatable > 0), holding & (allocatable >= float(amount))
+        return offering & holding.any()
 
     def _has_enough(self, size: _Size) -> dict[str, Mask]:
         """By resource: the zones that have it for such a pod, alone or together with the node's other zones."""
@@ -113,20 +145,20 @@ def _resources(nodes: Sequence[NodeInfo]) -> list[str]:
     return [CPU, MEMORY, *sorted(sorted(counts.keys() & offered, key=lambda r: (-counts[r], r))[:MAX_RESOURCES])]
 
 
-def _count_sizes(demands: Iterable[Demand]) -> list[tuple[_Size, int]]:
-    """Of the pods that may be zoned, the most common first."""
-    sizes: Counter[_Size] = Counter()
-    for demand, count in Counter(demands).items():
-        if demand.may_be_zoned:
-            main = max(demand.containers, key=lambda c: (sum(n for _, n in c.devices), c.cpus, c.memory))
-            sizes[_Size(demand.totals, needs_of(main))] += count
-    return sorted(sizes.items(), key=lambda each: (-each[1], each[0]))
+def _by_resource(counts: Mapping[Demand, int]) -> defaultdict[str, _Counts]:
+    """How many of the pods that may be zoned have each demand, under each resource that it asks for."""
+    asking: defaultdict[str, _Counts] = defaultdict(list)
+    for entry in counts.items():
+        for resource, _ in entry[0].totals if entry[0].may_be_zoned else ():
+            asking[resource].append(entry)
+    return asking
 
 
-def _commonest(sizes: Sequence[tuple[_Size, int]], resource: str, share: float = TYPICAL_SHARE) -> Iterable[_Size]:
-    asking = [(size, count) for size, count in sizes if any(asked == resource for asked, _ in size.totals)]
-    left = share * sum(count for _, count in asking)
-    for size, count in asking[:MAX_SIZES]:
+def _commonest(counts: _Counts, share: float) -> Iterator[_Size]:
+    """Of equally common ones, the smaller come first."""
+    left = share * sum([count for _, count in counts])
+    for demand, count in heapq.nsmallest(MAX_SIZES, counts, key=lambda each: (-each[1], each[0].totals)):
         if left > 0:
-            yield size
+            main = max(demand.containers, key=lambda c: (sum(n for _, n in c.devices), c.cpus, c.memory))
+            yield _Size(demand.totals, needs_of(main))
         left -= count

@@ -5,7 +5,8 @@ count extra, and so do a zone and a node that no zoned pod uses, because only th
 """
 
 from collections.abc import Mapping, Sequence, Set
-from functools import lru_cache
+from functools import lru_cache, reduce
+from math import ceil
 
 import numpy as np
 from msgspec import Struct
@@ -33,14 +34,14 @@ class _Room(Struct, frozen=True, gc=False):
 
     amounts: Mapping[str, int]
     cpus: int
-    devices: Mapping[str, int]  # what each kind is worth
+    devices: Mapping[str, tuple[int, float]]  # what each kind is worth to the pods that ask for it, and to others
 
 
 class _Node(Struct, frozen=True, gc=False):
     machine: Machine | None
     whole: _Room
     zones: Sequence[_Room]  # none if it has too many
-    unzoned: Sequence[str]  # the kinds of device that only the whole node lists
+    precedence: Mapping[str, int]  # of each kind of device, from 1 to MAX_DEVICES
 
 
 class Worth(Index):
@@ -53,11 +54,12 @@ class Worth(Index):
         self._unit: Table[str] = cluster.table(0, np.float32, rows)  # the share that one CPU, byte or device is
         self._at_most: Table[str] = cluster.table(0, np.float32, rows)  # the worth of the devices, without any extra
         self._now: Table[str] = cluster.table(0, np.float32, rows)  # and what the room is worth to a pod that asks
-        self._kinds: Table[str] = cluster.table(0, np.int8, rows)
+        self._precedence: Table[str] = cluster.table(0, np.int8, rows)
         self._flags: Table[str] = cluster.table(False, np.bool_)
         self._totals, self._columns = cluster.index(Totals), cluster.index(ZoneColumns)
         self._described: dict[int, _Node] = {}
         self._changed: set[int] = set()
+        self._agents: dict[int, set[PodInfo]] = {}  # every node has these, so they do not make it used
 
     def lost_to(self, demand: Demand) -> Numbers:
         """For each room: what it loses if all of the pod goes there."""
@@ -77,11 +79,13 @@ class Worth(Index):
             losses.append(np.subtract(self._now[resource][:rows], kept, out=kept))
         return sum(losses[1:], losses[0])
 
-    @property
-    def kinds(self) -> Numbers:
-        """For each room: how many kinds of device it has free."""
+    def precedence(self, demand: Demand) -> Numbers:
+        """For each room: by how much its most precious free devices are more so than those that the pod asks for."""
         self._catch_up()
-        return self._kinds[_ANY_DEVICE]
+        highest: Numbers = self._precedence[_ANY_DEVICE][: 1 + self._columns.free.shape[0]]
+        if own := [self._precedence[resource][0] for resource in self._devices(demand) if resource]:
+            highest = highest - reduce(np.maximum, own)
+        return highest
 
     @property
     def unused(self) -> Mask:
@@ -104,9 +108,13 @@ class Worth(Index):
 
     def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:
         self._changed.add(node.slot)
+        if pod.is_node_agent and pod.demand.may_be_zoned:
+            self._agents.setdefault(node.slot, set()).add(pod)
 
     def pod_removed(self, pod: PodInfo, node: NodeInfo) -> None:
         self._changed.add(node.slot)
+        if node.slot in self._agents:
+            self._agents[node.slot].discard(pod)
 
     def _devices(self, demand: Demand) -> list[str]:
         """A pod is judged by the devices that it asks for, and one that asks for none by all."""
@@ -122,46 +130,64 @@ class Worth(Index):
         machine, free = (state.machine, pinned_free(state)) if state else (None, {})
         if (described := self._described.get(slot)) is None or described.machine != machine:
             described = self._described[slot] = self._describe(node, machine)
+        unused, precedence = self._unused_zones(node, state) if state else [False], described.precedence
+        self._flags["unused"][slot] = all(unused)
         whole = {r: max(0, totals[r].item(slot) / amount) for r, amount in described.whole.amounts.items()}
-        self._flags["unused"][slot] = is_unused = bool(machine and free == _when_idle(machine))
-        kinds = self._write(0, slot, described.whole, whole, is_unused)
-        self._kinds[_ANY_DEVICE][:, slot] = min(kinds, MAX_DEVICES)
+        self._write(0, slot, described.whole, whole, all(unused))
+        self._precedence[_ANY_DEVICE][:, slot] = max([n for r, n in precedence.items() if whole[r]], default=0)
         for row, zone in enumerate(described.zones, 1):
             shares = {resource: free[resource][row - 1] / amount for resource, amount in zone.amounts.items()}
-            kinds = self._write(row, slot, zone, shares, is_unused=min(shares.values(), default=1) == 1)
-            self._kinds[_ANY_DEVICE][row, slot] = min(kinds + sum(whole[r] > 0 for r in described.unzoned), MAX_DEVICES)
+            self._write(row, slot, zone, shares, unused[row - 1])
+            near = [n for r, n in precedence.items() if (shares.get(r) if r in free else whole[r])]
+            self._precedence[_ANY_DEVICE][row, slot] = max(near, default=0)
 
-    def _write(self, row: int, slot: int, room: _Room, shares: dict[str, float], is_unused: bool) -> int:
-        """Returns how many kinds of device are free."""
+    def _unused_zones(self, node: NodeInfo, state: NodeState) -> list[bool]:
+        for agent in self._agents.get(node.slot, ()):
+            state = reduce(NodeState.release, node.ledger.holdings(agent), state)
+        free, idle = pinned_free(state), _when_idle(state.machine)
+        return [all(free[r][zone] >= idle[r][zone] for r in free) for zone in range(len(state.groups))]
+
+    def _write(self, row: int, slot: int, room: _Room, shares: dict[str, float], is_unused: bool) -> None:
         extra = UNUSED_CPU * room.cpus * is_unused + EMPTINESS * sum(shares.values()) / max(1, len(shares))
-        beside, at_most, free, kinds = min(shares.get(CPU, 1), shares.get(MEMORY, 1)), 0, 0.0, 0
-        for resource, worth in room.devices.items():
+        beside, at_most, free = min(shares.get(CPU, 1), shares.get(MEMORY, 1)), 0.0, 0.0
+        for resource, (worth, to_others) in room.devices.items():
             share = shares[resource]
             self._now[resource][row, slot] = extra + worth * (min(share, beside) + UNTOUCHED_DEVICE * (share == 1))
-            at_most, free, kinds = at_most + worth, free + worth * share, kinds + (share > 0)
+            at_most, free = at_most + to_others, free + to_others * share
         for resource, share in shares.items():
             self._free[resource][row, slot] = share
-        self._free[_ANY_DEVICE][row, slot] = share = free / max(1, at_most)
+        self._free[_ANY_DEVICE][row, slot] = share = free / (at_most or 1)
         self._now[_ANY_DEVICE][row, slot] = extra + at_most * min(share, beside)
-        return kinds
 
     def _describe(self, node: NodeInfo, machine: Machine | None) -> _Node:
         """Writes what stays the same as pods come and go."""
         zones, idle = (_zones(machine), _when_idle(machine)) if machine else ([], {})
         amounts = {r: n for r, n in node.allocatable.items() if n > 0 and (r in (CPU, MEMORY, *idle) or is_extended(r))}
-        devices = {r: min(n, MAX_DEVICES * max(1, len(zones))) for r, n in amounts.items() if is_extended(r)}
-        whole = _Room(amounts, sum(zone.cpus for zone in zones), devices)
-        described = _Node(
-            machine, whole, zones if len(zones) <= MAX_ROWS else (), [r for r in devices if r not in idle]
+        counts, most = {r: n for r, n in amounts.items() if is_extended(r)}, MAX_DEVICES * max(1, len(zones))
+        whole = _Room(
+            amounts, sum(z.cpus for z in zones), {r: (min(n, most), _to_others(n)) for r, n in counts.items()}
         )
-        for table in (self._free, self._unit, self._at_most, self._now):
+        precedence = {resource: ceil(_to_others(count)) for resource, count in counts.items()}
+        described = _Node(machine, whole, zones if len(zones) <= MAX_ROWS else (), precedence)
+        for table in (self._free, self._unit, self._at_most, self._now, self._precedence):
             table.clear_slot(node.slot)
+        for resource, number in precedence.items():
+            self._precedence[resource][0, node.slot] = number
         for row, room in enumerate((whole, *described.zones)):
             for resource, amount in room.amounts.items():
                 self._unit[resource][row, node.slot] = 1 / amount
-            for resource, worth in {**room.devices, _ANY_DEVICE: sum(room.devices.values())}.items():
+            for resource, (worth, _) in room.devices.items():
                 self._at_most[resource][row, node.slot] = worth
+            self._at_most[_ANY_DEVICE][row, node.slot] = sum(to_others for _, to_others in room.devices.values())
         return described
+
+
+def _to_others(count: int) -> float:
+    """What a node's devices of one kind are worth, in the eyes of a pod that does not ask for them.
+
+    Accelerators come in small numbers. Many of a kind are parts of one device, or stand for a permission.
+    """
+    return count * min(1, MAX_DEVICES / count) ** 3
 
 
 @lru_cache(1024)
@@ -171,9 +197,10 @@ def _when_idle(machine: Machine) -> Mapping[str, Sequence[int]]:
 
 @lru_cache(1024)
 def _zones(machine: Machine) -> list[_Room]:
-    rooms = []
+    rooms, idle = [], _when_idle(machine)
     for zone, cpus in enumerate(machine.cpus.zones):
-        amounts = {resource: each[zone] for resource, each in _when_idle(machine).items() if each[zone]}
-        devices = {r: min(MAX_DEVICES, amounts[r]) for r in machine.device_index if r in amounts}
+        amounts = {resource: each[zone] for resource, each in idle.items() if each[zone]}
+        counts = ((r, amounts[r], sum(idle[r])) for r in machine.device_index if r in amounts)
+        devices = {r: (min(MAX_DEVICES, here), _to_others(in_node) * here / in_node) for r, here, in_node in counts}
         rooms.append(_Room(amounts, (cpus & machine.cpus.allocatable).bit_count(), devices))
     return rooms

@@ -50,6 +50,10 @@ def with_functions(hardware, count=64):
     return replace(hardware, devices=(*hardware.devices, DevicePool(VF, (1, 2), (count, count), (count, count))))
 
 
+def with_no_gpus(name, cpu, **spec):
+    return pod(name, container(cpu=cpu, memory="1Gi", extra={GPU: 0}), schedulerName="numafit", **spec)
+
+
 def replicas(count, *size, **spec):
     pods = [guaranteed(f"replica-{index}", *size, labels={"app": "web"}, **spec) for index in range(count)]
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "1", "controller": True}
@@ -131,6 +135,40 @@ def test_a_pod_of_network_functions_keeps_off_the_gpus_and_a_gpu_pod_is_not_misl
     assert place(rig, function, guaranteed("train", 8, "32Gi", 1)) == ["telco", "gpus-used"]
 
 
+@pytest.mark.parametrize("count", [8, 64])
+def test_pods_without_devices_take_the_nodes_with_network_functions_before_those_with_gpus(rig, count):
+    add_gpu_nodes(rig, gpus=1)
+    add_machine(rig, "telco", with_functions(machine((48, 48)), count))
+
+    assert place(rig, guaranteed("small", 2), guaranteed("large", 16)) == ["telco", "telco"]
+
+
+def test_a_gpu_pod_breaks_no_whole_node_to_avoid_a_lesser_device(rig):
+    add_gpu_nodes(rig, idle=0)
+    add_machine(rig, "used", with_functions(machine(**EIGHT_GPUS)))
+    rig.run(guaranteed("resident", 8, "32Gi", 1), "used")
+
+    assert place(rig, guaranteed("p", 8, "32Gi", 1)) == ["used"]
+
+
+def test_a_pod_goes_where_it_gets_exclusive_cpus_unless_that_is_beside_free_devices(rig):
+    rig.add_node("shared", policy=Policy())
+    rig.add_node("pinning", (4, 0))
+    add_gpu_nodes(rig, gpus=0)
+
+    assert place(rig, guaranteed("a", 4), guaranteed("b", 4)) == ["pinning", "shared"]
+
+
+def test_a_daemon_set_with_pinned_memory_does_not_make_every_node_a_used_one(rig):
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "2", "controller": True}
+    for name in (f"n{index}" for index in range(10)):
+        rig.add_node(name)
+        agent = guaranteed(f"agent-{name}", "100m", "128Mi")
+        rig.run(agent | {"metadata": agent["metadata"] | {"ownerReferences": [owner]}}, name)
+
+    assert len(set(place(rig, *replicas(10, 2)))) == 2
+
+
 def test_devices_that_report_no_zone_are_packed_and_spared_too(rig):
     for name in ("idle", "used", "plain"):
         manifest = rig.add_node(name, (48, 48), memory_gib=192).node()
@@ -167,12 +205,13 @@ def fragmented_fleet(draw, zones, scope):
 def test_on_a_fragmented_best_effort_fleet_no_node_could_give_a_pod_fewer_zones(seed):
     draw = random.Random(seed)
     rig = fragmented_fleet(draw, zones=(2, 2, 4)[seed % 3], scope=list(Scope)[seed % 2])
+    had_choice = 0
     for index in range(12):
         count = draw.choice((1, 1, 2))
         sizes = [(draw.randint(1, 14 // count), draw.randint(1, 4 // count)) for _ in range(count)]
         apps = [container(f"c{n}", cpus, "4Gi", {GPU: gpus}) for n, (cpus, gpus) in enumerate(sizes)]
         rig.create(pod(name := f"p{index}", *apps, schedulerName="numafit"))
-        rig.cluster.review()
+        rig.cycle.absorb()
         info, widths = rig.info(name), {}
         for node in rig.planner.placer_of(info).search(info).nodes():
             widths[node.name] = admit(node.states.expected, info.demand).zones.bit_count()
@@ -180,6 +219,8 @@ def test_on_a_fragmented_best_effort_fleet_no_node_could_give_a_pod_fewer_zones(
         if chosen := rig.schedule().get(name):
             assert widths[chosen] == min(widths.values())
             rig.start(name)
+            had_choice += len(set(widths.values())) > 1
+    assert had_choice
 
 
 def test_a_proxy_beside_the_main_container_does_not_keep_pods_out_of_the_higher_zone(rig):
@@ -247,8 +288,8 @@ def test_replicas_take_a_second_unused_node_only_while_most_nodes_stay_unused(ri
 
 @pytest.mark.parametrize(
     ("manifest", "others"),
-    [(plain, {}), (guaranteed, {"labels": {"pool": "other"}}), (guaranteed, {})],
-    ids=["burstable", "zoned on no node that it selects", "zoned only beside free GPUs"],
+    [(plain, {}), (guaranteed, {"labels": {"pool": "other"}}), (guaranteed, {}), (with_no_gpus, {})],
+    ids=["burstable", "zoned on no node that it selects", "zoned only beside free GPUs", "with a limit of 0 GPUs"],
 )
 def test_pods_that_are_not_zoned_are_placed_as_under_least_allocated(tmp_path, manifest, others):
     def nodes(config, with_gpus):

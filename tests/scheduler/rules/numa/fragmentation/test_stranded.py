@@ -5,16 +5,23 @@ import random
 import pytest
 
 from numafit_scheduler.effects.metrics import Metrics
-from numafit_scheduler.rules.numa.fragmentation.stranded import Cause, find_stranded
+from numafit_scheduler.rules.numa.fragmentation.stranded import Cause, Stranding
 from testbed import container, pod
 from testbed.paper import GIB, GPU, POLICY
 from tests.scheduler.rig import Rig, configured, guaranteed, topology_profile
 from tests.scheduler.rules.numa.fragmentation.hardware import BEST_EFFORT, EIGHT_GPUS, RESTRICTED
 
 
+@pytest.fixture
+def rig():
+    rig = Rig()
+    rig.cluster.index(Stranding)
+    return rig
+
+
 def stranded(rig, resource=GPU):
     rig.cluster.review()
-    causes = find_stranded(rig.cluster, rig.cluster.nodes.values())[resource].by_cause
+    causes = rig.cluster.index(Stranding).on(rig.cluster.nodes.values())[resource].by_cause
     return {cause: amount for cause, amount in causes.items() if amount}
 
 
@@ -64,6 +71,30 @@ def test_a_whole_node_is_not_stranded_for_a_pod_that_needs_both_zones(rig):
     assert stranded(rig) == {}
 
 
+def test_a_pod_that_is_too_large_for_every_node_strands_nothing(rig):
+    rig.add_node("n1", gpus=(4, 4))
+    rig.create(guaranteed("mistyped", 2, "4000Gi", 1))
+
+    assert stranded(rig) == stranded(rig, "memory") == {}
+
+
+def test_gpu_pods_strand_no_cpus_on_a_node_that_has_no_gpus_at_all(rig):
+    rig.add_node("gpus", gpus=(4, 4))
+    rig.add_node("web")
+    rig.run(guaranteed("train", 2, gpus=1), "gpus")
+
+    assert stranded(rig, "cpu") == {}
+
+
+def test_the_typical_pods_are_those_of_the_whole_cluster_whichever_nodes_are_asked_about(rig):
+    for name, gpus in {"pairs": 2, "singles": 1}.items():
+        rig.add_node(name, (16,), gpus=(3,))
+        rig.run(guaranteed(name, 2, gpus=gpus), name)
+    rig.cluster.review()
+
+    assert not any(rig.cluster.index(Stranding).on([rig.cluster.nodes["pairs"]])[GPU].by_cause.values())
+
+
 def test_a_rare_size_among_the_running_pods_is_not_typical(rig):
     for index in range(10):
         rig.add_node(name := f"n{index}", (16,), gpus=(3,))
@@ -71,6 +102,9 @@ def test_a_rare_size_among_the_running_pods_is_not_typical(rig):
     rig.run(guaranteed("rare", 2, gpus=1), "n0")
 
     assert stranded(rig) == {Cause.SCATTERED: 9}
+    for index in range(1, 4):
+        rig.delete(f"pair-{index}")
+    assert stranded(rig) == {}
 
 
 def test_all_that_is_free_on_a_cordoned_or_untrusted_node_is_stranded_and_a_node_without_an_nrt_is_left_out(rig):
@@ -84,11 +118,12 @@ def test_all_that_is_free_on_a_cordoned_or_untrusted_node_is_stranded_and_a_node
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_the_scheduler_could_give_a_waiting_pod_a_gpu_in_exactly_the_zones_that_are_not_stranded(seed):
-    rig, draw = Rig(), random.Random(seed).randint
+def test_the_scheduler_could_give_a_waiting_pod_a_gpu_in_exactly_the_zones_that_are_not_stranded(rig, seed):
+    draw = random.Random(seed).randint
     for index in range(12):
         rig.add_node(f"n{index}", (draw(1, 12),), gpus=(draw(1, 4),), memory_gib=draw(2, 12))
     rig.create(*(guaranteed(f"p{index}", draw(2, 12), f"{draw(2, 12)}Gi", draw(1, 4)) for index in range(3)))
+    rig.add_node("largest", (12,), gpus=(4,), memory_gib=12)
     rig.cluster.review()
     usable = {node for each in rig.cluster.pods.values() for node in rig.planner.placer_of(each).search(each).nodes()}
 
