@@ -9,6 +9,7 @@ from itertools import compress
 from pathlib import Path
 
 from numafit.bits import format_list, mask_of
+from testbed.kubelet.pci import PciDevice
 
 
 def write(path: Path, text: object) -> None:
@@ -64,6 +65,7 @@ class Shape:
     interleaved: bool = False  # cores are numbered across the NUMA nodes in turn
     adjacent_threads: bool = False  # a core's threads have consecutive numbers
     numa_stride: int = 1  # between the ids of NUMA nodes
+    pci: tuple[PciDevice, ...] = ()
 
     @property
     def numa_ids(self) -> range:
@@ -130,6 +132,8 @@ class Shape:
         for node in range(self.numa_nodes):
             self._write_node(root, node)
         self._write_hugepages(root / "sys/kernel/mm", sum(map(bool, memory)))
+        for device in self.pci:
+            device.plug(root / "sys")
         total = sum(memory) << 20
         sizes = {
             "MemTotal": total,
