@@ -47,6 +47,7 @@ class PaperNode:
         self.name, self.labels = name, {"kubernetes.io/hostname": name, **(labels or {})}
         self.state = NodeState.idle(hardware or machine())
         self.pods: dict[str, Holding] = {}
+        self.pci_buses: dict[str, int] = {}  # each bus's zone, such as {"0000:3b": 0}
 
     def admit(self, pod: Object) -> Verdict:
         demand = demand_of(msgspec.convert({k: v for k, v in pod["spec"].items() if v is not None}, PodSpec))
@@ -70,6 +71,6 @@ class PaperNode:
         return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec, "status": status}
 
     def nrt(self, stale: str = "") -> Object:
-        report = Report(self.state, self.pods, stale=stale)
+        report = Report(self.state, self.pods, stale=stale, pci_buses=self.pci_buses)
         nrt: Object = msgspec.json.decode(msgspec.json.encode(encode(self.name, report)))
         return nrt

@@ -57,8 +57,9 @@ async def _final_nrt(agent: Agent, options: AgentOptions) -> OwnedNrt:
 
 def _hardware_alone(agent: Agent, cause: str) -> OwnedNrt:
     """An NRT that names no policy, since none is known without a kubelet."""
-    snapshot = Snapshot(agent.scanner.hardware(), Policy(), Allocatable(), pci=agent.scanner.pci)
+    scanner = agent.scanner
+    snapshot = Snapshot(scanner.hardware(), Policy(), Allocatable(), pci=scanner.pci, pci_buses=scanner.pci_buses)
     nrt = agent.reporter.encode(snapshot, build_report(snapshot, ()))
-    names = (Name.CPUS, Name.CORES, Name.SOCKETS, Name.CACHES)
+    names = (Name.CPUS, Name.CORES, Name.SOCKETS, Name.CACHES, Name.PCI_BUSES)
     layout: dict[str, str] = {a.name: a.value for a in nrt.attributes if a.name in names}
     return replace(nrt, topology_policies=(), attributes=as_attributes(layout | {Name.STALE: cause}))

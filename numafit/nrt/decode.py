@@ -9,6 +9,7 @@ from typing import TypeVar
 from numafit.bits import MAX_ID, ids_of, lowest, parse_list, union
 from numafit.nrt import compact, wire
 from numafit.nrt.fingerprint import Fingerprint, Method
+from numafit.nrt.pci_buses import parse_buses
 from numafit.nrt.report import Report
 from numafit.nrt.wire import Name, Nrt, Zone
 from numafit.policy import Options, Policy, Scope, TopologyPolicy
@@ -97,7 +98,8 @@ def _exact(nrt: Nrt, attributes: Mapping[str, str], zones: Mapping[int, Zone]) -
         groups = _used_alone(blocks)
     free_cpus = parse_list(text(Name.FREE_CPUS)) & layout.allocatable
     state = _state(zones, policy, layout, amounts, free_cpus, groups, blocks)
-    return Report(state, pods, maybe_held, True, _fingerprint(nrt, attributes), text(Name.STALE), text(Name.INEXACT))
+    fingerprint, buses = _fingerprint(nrt, attributes), parse_buses(text(Name.PCI_BUSES), ids)
+    return Report(state, pods, maybe_held, True, fingerprint, text(Name.STALE), text(Name.INEXACT), buses)
 
 
 def _standard(nrt: Nrt, attributes: Mapping[str, str], zones: Mapping[int, Zone]) -> Report:

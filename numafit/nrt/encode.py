@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Mapping
 
 from numafit.bits import format_list
 from numafit.nrt import compact, wire
+from numafit.nrt.pci_buses import format_buses
 from numafit.nrt.report import Report
 from numafit.nrt.wire import Attribute, Cost, Name, OwnedMetadata, OwnedNrt, Resource, Zone
 from numafit.policy import Option, Policy
@@ -81,6 +82,7 @@ def _exact_attributes(report: Report, excluded: Container[str]) -> dict[str, str
         Name.RESOURCES: ",".join(resources),
         Name.PODS: compact.format_holdings(report.pods, resources, ids),
         Name.MAYBE_HELD: compact.format_holdings(report.maybe_held, resources, ids),
+        Name.PCI_BUSES: format_buses(report.pci_buses),
     }
 
 

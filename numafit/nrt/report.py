@@ -16,6 +16,7 @@ class Report(Struct, frozen=True):
     fingerprint: Fingerprint | None = None
     stale: str = ""  # why the agent no longer vouches for it
     inexact: str = ""  # why `maybe_held` includes bounds drawn from pod specs
+    pci_buses: dict[str, int] = {}  # the kernel's id of each bus's zone, by "domain:bus" such as "0000:3b"
 
     @property
     def gave_way(self) -> bool:

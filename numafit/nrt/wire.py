@@ -50,6 +50,7 @@ class Name(StrEnum):
     PODS = "numafit/pods"
     MAYBE_HELD = "numafit/maybe-held"
     PCI = "numafit/pci"
+    PCI_BUSES = "numafit/pci-buses"
 
 
 LEGACY_POLICIES = {

@@ -45,7 +45,7 @@ def build_report(snapshot: Snapshot, counted: Sequence[CountedPod]) -> Report:
             state = state.charge(bound)
             pods.setdefault(pod.uid, Holding())
             maybe_held[pod.uid] = bound
-    return Report(state, pods, maybe_held, inexact=inexact)
+    return Report(state, pods, maybe_held, inexact=inexact, pci_buses=snapshot.pci_buses)
 
 
 def _holdings(

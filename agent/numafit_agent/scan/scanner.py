@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Set
 
-from numafit_agent.hardware.pci import PciDevice, scan_pci
+from numafit_agent.hardware.pci import PciDevice, scan_buses, scan_pci
 from numafit_agent.hardware.sysfs import Hardware, HardwareError, scan
 from numafit_agent.kubelet.allocations import Allocatable, DeviceZones
 from numafit_agent.kubelet.checkpoints import Checkpoints, UnreadableState, read_checkpoints, read_pod_folders
@@ -33,6 +33,8 @@ class Scanner:
         self._hardware: Hardware | None = None
         self._scanned_at = 0.0
         self.pci: tuple[PciDevice, ...] = ()
+        self.pci_buses: dict[str, int] = {}
+        self.zone_ids: frozenset[int] = frozenset()
         self._instance: Instance | None = None
         self._first_seen = 0.0
         self._has_started = False
@@ -77,6 +79,7 @@ class Scanner:
             no_checkpoints,
             instance.started,
             self.pci,
+            self.pci_buses,
         )
         self._check_started(snapshot)
         self._warn_once(misplaced_devices(hardware, devices) | ({no_checkpoints} if state_dir else set()))
@@ -89,6 +92,8 @@ class Scanner:
             except HardwareError as error:
                 raise Unready("hardware", f"cannot scan the hardware: {error}") from None
             self.pci, self._scanned_at = scan_pci(self._options.sysfs), time.monotonic()
+            self.zone_ids = frozenset(zone.id for zone in self._hardware.zones)
+            self.pci_buses = scan_buses(self._options.sysfs, self.zone_ids)
         return self._hardware
 
     async def _identify_kubelet(self) -> Instance:

@@ -23,6 +23,7 @@ class Snapshot(Struct, frozen=True):
     no_checkpoints: str = ""  # why there are no checkpoints
     kubelet_started: float = 0  # in seconds since the epoch
     pci: tuple[PciDevice, ...] = ()
+    pci_buses: dict[str, int] = {}
 
     def is_admitted(self, pod: KnownPod) -> bool:
         return pod.admitted or pod.uid in (self.pod_folders or ())
