@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numafit.backoff import Backoff
 from numafit.endpoints import serve_endpoints
@@ -27,6 +27,9 @@ from numafit_agent.triggers.hotplug import watch_hotplug
 from numafit_agent.triggers.queue import Trigger, Triggers
 from numafit_agent.unready import NoKubelet, Unready
 
+if TYPE_CHECKING:
+    from numafit_agent.publish.token_plugins import TokenPlugins
+
 GRACE_SECONDS = 0.5  # a failure that ends sooner is a race with the kubelet, and does not make the report stale
 STOP_SECONDS = 2
 STUCK_SECONDS = 120
@@ -46,9 +49,11 @@ class Agent:
         self.reporter = Reporter(options, excluded)
         self.watches: list[Watch[Any]] = [*self._view.watches] if self._view else []
         self._writer: Publisher | Printer = Printer(options.output)
+        self._tokens: TokenPlugins | None = None
         if api and not options.no_publish:
             self._writer = Publisher(api, options.node_name, lambda: prompt(Trigger.NRT), metrics.writes.inc)
             self.watches.append(self._writer.watch)
+            self._tokens = _token_plugins(api, options)
         self._touches = Touches(options.touch_after, options.touch_interval)
         self._touch_timer: asyncio.TimerHandle | None = None
         self._problem = "no report has been made yet"
@@ -68,7 +73,8 @@ class Agent:
                 watch_hotplug(lambda: prompt(Trigger.HARDWARE)),
                 self.kubelet.watch(lambda: prompt(Trigger.KUBELET)),
                 *(watch.run() for watch in self.watches),
-                serve_endpoints(options.listen, self._metrics.registry, self._health, lambda: self._problem),
+                *([self._tokens.run()] if self._tokens else []),
+                serve_endpoints(options.listen, self._metrics.registry, self._health, self._readiness),
             )
         except asyncio.CancelledError:
             await self._mark_stale("the agent has stopped", STOP_SECONDS)
@@ -90,6 +96,8 @@ class Agent:
                 log.exception("the scan of the node failed")
                 await self._fail(Unready("internal", f"internal error: {error!r}"))
             self._busy_since = None
+            if self._tokens:  # also after a scan that failed, since a kubelet that is starting needs them
+                self._tokens.set_hardware(self.scanner.zone_ids, self.scanner.pci_buses)
 
     async def _scan_and_publish(self) -> None:
         batch = self._triggers.take()
@@ -148,6 +156,18 @@ class Agent:
         except (Unready, TimeoutError) as error:
             log.debug("cannot mark the report stale: %s", error)
 
+    def _readiness(self) -> str:
+        return self._problem or (self._tokens.problem if self._tokens else "")
+
     def _health(self) -> str:
         stuck = self._busy_since is not None and time.monotonic() - self._busy_since > STUCK_SECONDS
         return f"one scan has taken more than {STUCK_SECONDS} s" if stuck else ""
+
+
+def _token_plugins(api: Api, options: AgentOptions) -> "TokenPlugins | None":
+    """An agent that offers no tokens does not even load their code."""
+    if not options.dra_token_driver:
+        return None
+    from numafit_agent.publish.token_plugins import TokenPlugins
+
+    return TokenPlugins(api, options)

@@ -1,5 +1,6 @@
 """The agent's command line."""
 
+import re
 import socket
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,12 @@ def _durations(text: str) -> tuple[float, ...]:
     return tuple(filter(None, map(duration, text.split(",")))) if text else ()
 
 
+def _driver_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9]([-.A-Za-z0-9]{0,61}[A-Za-z0-9])?", text):
+        raise ValueError("expected the name of one DRA driver, such as gpu.nvidia.com")
+    return text
+
+
 @dataclass(frozen=True)
 class AgentOptions(ServiceOptions):
     hostname: str | None = option("The Node's name. Without either, the host name.", str, "NAME", env="NODE_NAME")
@@ -39,7 +46,9 @@ class AgentOptions(ServiceOptions):
         default=DEFAULT_STATE_DIR,
     )
     device_plugin_dir: Path | None = option(
-        "The folder of the device checkpoint. Default: device-plugins in the state folder.", optional_path, "DIR"
+        "The folder of the device checkpoint and the plugins' sockets. Default: device-plugins in the state folder.",
+        optional_path,
+        "DIR",
     )
     podresources_socket: Path | None = option(
         "A path or a unix:// URL. Default: pod-resources/kubelet.sock in the state folder.", _socket_path, "SOCKET"
@@ -86,6 +95,19 @@ class AgentOptions(ServiceOptions):
         duration,
         "DURATION",
         default="0",
+    )
+    dra_token_driver: tuple[str, ...] = option(
+        "Offer the kubelet one tokens.numafit.io/DRIVER for each device of this DRA driver, in the device's zone."
+        " May be repeated.",
+        _driver_name,
+        "DRIVER",
+        repeatable=True,
+    )
+    dra_zone_attribute: tuple[str, ...] = option(
+        "Another attribute that gives the zone of a device for its token. May be repeated.",
+        str,
+        "NAME",
+        repeatable=True,
     )
     oneshot: bool = switch("Report once and exit.")
     no_publish: bool = switch("Print the NRT instead of writing it to the cluster.")

@@ -103,3 +103,8 @@ def test_a_mistake_gets_a_message_and_no_traceback(no_kubelet, flags, message):
     assert done.returncode != 0
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_list_of_drivers_in_one_flag_is_refused(no_kubelet):
+    done = run_agent(*no_kubelet, "--dra-token-driver=gpu.example.com,nic.example.com")
+    assert (done.returncode, "the name of one DRA driver" in done.stderr) == (2, True)

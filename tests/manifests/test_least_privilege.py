@@ -1,5 +1,6 @@
 """What no overlay may give up, and what docs/security.md must account for."""
 
+from collections import Counter
 from pathlib import PurePosixPath
 
 
@@ -17,10 +18,23 @@ def test_the_agent_is_root_without_capabilities_or_host_namespaces(install):
     assert not {"hostNetwork", "hostPID", "hostIPC"} & pod.keys()
 
 
-def test_the_agents_mounts_are_read_only_and_follow_the_hosts_unmounts(install):
+def test_the_agents_mounts_are_read_only_but_for_tokens_and_follow_the_hosts_unmounts(install):
     mounts = install.pod("DaemonSet")["containers"][0]["volumeMounts"]
 
-    assert {(mount["readOnly"], mount["mountPropagation"]) for mount in mounts} == {(True, "HostToContainer")}
+    writable = [mount["name"] for mount in mounts if not mount["readOnly"]]
+    assert writable == (["device-plugins"] if install.folder.name == "dra-tokens" else [])
+    assert {mount["mountPropagation"] for mount in mounts} == {"HostToContainer"}
+
+
+def test_tokens_add_one_mount_and_the_reading_of_slices(render, manifests):
+    def rules(install):
+        return [rule for role in install.all("ClusterRole") for rule in role["rules"]]
+
+    base, tokens = render(manifests), render(manifests / "overlays/dra-tokens")
+    slices = {"apiGroups": ["resource.k8s.io"], "resources": ["resourceslices"], "verbs": ["list", "watch"]}
+
+    assert set(host_paths(tokens)) - set(host_paths(base)) == {"/var/lib/kubelet/device-plugins"}
+    assert Counter(map(str, rules(tokens))) == Counter(map(str, [*rules(base), slices]))
 
 
 def test_no_mount_reaches_the_hosts_cgroups_or_the_control_planes_keys(install):

@@ -24,7 +24,7 @@ CALL_SECONDS = 3.0
 MAX_REPLY_BYTES = 16 << 20
 
 _SERVICE = "/v1.PodResourcesLister/"
-_CHANNEL_OPTIONS = {
+CHANNEL_OPTIONS = {
     "grpc.default_authority": "localhost",
     "grpc.enable_http_proxy": 0,
     "grpc.initial_reconnect_backoff_ms": 100,
@@ -51,7 +51,7 @@ class PodResources:
         self._next_call = 0.0
 
     async def __aenter__(self) -> "PodResources":
-        self._channel = grpc.aio.insecure_channel(f"unix:{self._path}", list(_CHANNEL_OPTIONS.items()))
+        self._channel = grpc.aio.insecure_channel(f"unix:{self._path}", list(CHANNEL_OPTIONS.items()))
         return self
 
     async def __aexit__(self, *_: object) -> None:

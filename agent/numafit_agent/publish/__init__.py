@@ -1,1 +1,1 @@
-"""Writes the report to the cluster as an NRT, or prints it."""
+"""Writes the report to the cluster as an NRT, or prints it, and offers DRA tokens to the kubelet."""
