@@ -35,7 +35,7 @@ bench: $(READY)
 # The virtual path makes the generated code register itself under the agent's package.
 protos: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -Inumafit_agent/kubelet=protos \
-		--python_out=agent --pyi_out=agent protos/podresources.proto
+		--python_out=agent --pyi_out=agent protos/podresources.proto protos/deviceplugin.proto
 
 docs: $(READY)
 	$(BIN)/python docs/flags.py
@@ -70,6 +70,11 @@ fuzz:
 .PHONY: conformance
 conformance: $(READY)
 	$(BIN)/python -m testbed.conformance $(CONFORMANCE_FLAGS)
+
+# Plays pods with DRA claims through real kubelets. For example: CLAIMS_FLAGS="--seed 2 --pods 100"
+.PHONY: claims
+claims: $(READY)
+	$(BIN)/python -m testbed.claim_churn $(CLAIMS_FLAGS)
 
 # Plays random histories through the whole scheduler in memory.
 .PHONY: histories

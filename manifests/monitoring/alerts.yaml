@@ -31,6 +31,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "A kubelet answered {{ $labels.reason }} to a pod that numafit bound. See its PredictionFailed event."
+        - alert: NumafitDeviceAllocatedTwice
+          expr: max(numafit_scheduler_devices_allocated_twice) > 0
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: A DRA device is allocated to two claims. Run kubectl numafit doctor to see which.
         - alert: NumafitGangIncomplete
           expr: numafit_scheduler_incomplete_gangs > 0
           for: 5m

@@ -206,6 +206,14 @@ class Volume(Disks, frozen=True):
     ephemeral: Present | None = None
 
 
+class PodClaim(Fields, frozen=True):
+    """In a pod's spec, and in its status once a claim has been made from the template."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Fields, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -222,7 +230,7 @@ class PodSpec(Fields, frozen=True):
     affinity: Affinity = Affinity()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Present, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
 
 
 class ContainerStatus(Fields, frozen=True):
@@ -240,6 +248,7 @@ class PodStatus(Fields, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     message: str = ""
     qos_class: str = ""
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
 
 
 class Pod(Object, frozen=True):

@@ -142,15 +142,17 @@ class Watch(Generic[T]):
         field_selector: str = "",
         from_cache: bool = False,
         optional: bool = True,
+        dispensable: bool = False,
         timing: Timing = THRIFTY,
     ) -> None:
         """`from_cache` spares etcd the first list, which matters when every node's agent starts at once.
 
         An `optional` collection counts as empty, and not as `served`, once the API server confirms that it has no such
-        API. Any other 404 is a fault like the rest, after which the objects are kept.
+        API. Any other 404 is a fault like the rest, after which the objects are kept. A `dispensable` one also
+        counts as not served for as long as its first list is forbidden.
         """
         self._api, self._path, self._kind = api, path, kind
-        self._optional, self._timing = optional, timing
+        self._optional, self._dispensable, self._timing = optional, dispensable, timing
         self._put, self._drop, self._malformed, self._on_status = put, drop, malformed, on_status
         self._params = {"fieldSelector": field_selector} if field_selector else {}
         self._first_list = {"resourceVersion": "0"} if from_cache else {}
@@ -180,11 +182,15 @@ class Watch(Generic[T]):
         version = ""
         async with aclosing(pages(self._api, self._path, self._params | self._first_list)) as listing:
             async for items, version in listing:  # noqa: B007
+                self._dispensable = False
+                if not self.served:  # its owner must not act on a part of the list
+                    self.served = True
+                    self._set_problem(f"{self.name} have not been listed yet", logging.INFO)
                 for raw in items:
                     seen.add(self._apply(raw).key)
                     await self._give_way()
         await self._forget_all(self._known.keys() - seen)
-        self._version, self._first_list, self.served = version, {}, True
+        self._version, self._first_list = version, {}
         self._set_problem("")
 
     async def _follow(self) -> None:
@@ -247,8 +253,10 @@ class Watch(Generic[T]):
         elif may_be_absent and await self._is_absent():
             await self._forget_all(set(self._known))
             self._version, self.served = "", False
-            self._set_problem(f"the cluster does not serve {self.name}: apply the CRDs in manifests/crds")
+            remedy = "" if self._dispensable else ": apply the CRDs in manifests/crds"
+            self._set_problem(f"the cluster does not serve {self.name}{remedy}")
         else:
+            self.served &= not (self._dispensable and status == HTTPStatus.FORBIDDEN)
             self._set_problem(f"cannot watch {self.name}: {error}")
         return max(retry_after, self._backoff.delay())
 

@@ -20,10 +20,7 @@ from numafit_scheduler.rules.resources import Resources
 DEFAULT_NAME = "numafit"
 GANGS, PREEMPTION = "Coscheduling", "DefaultPreemption"
 # Plugins of kube-scheduler that are no rule here. A file may name them.
-OTHER_PLUGINS = (
-    *("PrioritySort", "SchedulingGates", "NodeName", "DefaultBinder", "ImageLocality", "DynamicResources"),
-    PREEMPTION,
-)
+OTHER_PLUGINS = ("PrioritySort", "SchedulingGates", "NodeName", "DefaultBinder", "ImageLocality", PREEMPTION)
 
 T = TypeVar("T")
 

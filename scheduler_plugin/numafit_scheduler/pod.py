@@ -19,6 +19,7 @@ SCHEDULED = "PodScheduled"
 _KEPT_ANNOTATIONS = ("numafit/", "katalyst.kubewharf.io/", "kubernetes.io/main-container-name")
 _NO_ANNOTATIONS: dict[str, str] = {}
 _DAEMON_LABEL = "pod-template-generation"  # which only the DaemonSet controller sets
+_NO_CLAIMS: dict[str, bool] = {}
 _REPLICATORS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 _MAX_PLACEMENT_LENGTH = 8192  # enough to name 1,024 zones
 _MAX_SEQUENCE = 1 << 53
@@ -56,6 +57,7 @@ class PodInfo:
         "admitted",
         "annotations",
         "assumed",
+        "claims",
         "condition",
         "created",
         "demand",
@@ -109,7 +111,7 @@ class PodInfo:
         self.annotations, self.is_node_agent = _annotations(pod), _is_node_agent(pod)
         self.owners = tuple(sys.intern(owner.name) for owner in metadata.owner_references) if self.group else ()
         self.nominated = "" if pod.spec.node_name else status.nominated_node_name
-        template = _template(pod)
+        template, self.claims = _template(pod), _claims(pod) if pod.spec.resource_claims else _NO_CLAIMS
         self.spec = replace(template.spec, node_name=sys.intern(pod.spec.node_name), volumes=_volumes(pod))
         self.demand, self.problem, self.host_ports = _demand(template, pod), template.problem, template.host_ports
         if isinstance(pod, PartialPod):
@@ -177,6 +179,17 @@ def _owner(pod: Pod) -> str:
     """The UID of the controller of which it is a replica, if any."""
     owner = pod.metadata.controller
     return sys.intern(owner.uid) if owner and owner.kind in _REPLICATORS else ""
+
+
+def _claims(pod: Pod) -> dict[str, bool] | None:
+    """The key of each ResourceClaim, and whether it was made for the pod. None while one is yet to be made."""
+    made, claims = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}, {}
+    for each in pod.spec.resource_claims:
+        if not each.resource_claim_name and each.name not in made:
+            return None
+        if name := each.resource_claim_name or made[each.name]:
+            claims[f"{pod.metadata.namespace}/{name}"] = not each.resource_claim_name
+    return claims
 
 
 def _volumes(pod: Pod) -> tuple[Volume, ...]:

@@ -15,6 +15,9 @@ from numafit.admission import Admitted, admit
 from numafit.kube.objects import PodSpec, Requirement
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import slots_of
+from numafit_scheduler.cache.devices.claims import Claims
+from numafit_scheduler.cache.devices.inventory import Inventory, zone_of
+from numafit_scheduler.cache.devices.stock import stock_of
 from numafit_scheduler.cache.events import ClusterEvent, Event, Unit
 from numafit_scheduler.cache.hooks import Feed
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
@@ -34,14 +37,28 @@ from numafit_scheduler.planning.planner import Failure, Planner
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.preemption.search import PreemptionSearch
 from numafit_scheduler.preemption.victim_policy import ByCompletion
+from numafit_scheduler.rules.claims.assumption import Devices
+from numafit_scheduler.rules.claims.rule import ALIGNMENT_ANNOTATION
 from numafit_scheduler.rules.node_affinity import selected_nodes
 from numafit_scheduler.rules.numa.columns import ZoneColumns, pinned_free
 from numafit_scheduler.rules.numa.fragmentation.stranded import Cause, Stranding
 from numafit_scheduler.rules.numa.waits import Waits
 from numafit_scheduler.rules.taints import NodeTaints
 
-__all__ = ["OVERDUE_SECONDS", "Cause", "Decision", "Failure", "Feed", "Fit", "Gang", "NodeInfo", "PodInfo", "Reason"]
-__all__ += ["Simulation", "Unit", "Untrusted", "is_api_uid", "pinned_free"]
+__all__ = [
+    "ALIGNMENT_ANNOTATION",
+    "OVERDUE_SECONDS",
+    "Cause",
+    "Decision",
+    "Failure",
+    "Feed",
+    "Fit",
+    "Gang",
+    "NodeInfo",
+    "PodInfo",
+    "Reason",
+]
+__all__ += ["Simulation", "Unit", "Untrusted", "is_api_uid", "pinned_free", "stock_of", "zone_of"]
 
 
 class Simulation:
@@ -54,6 +71,7 @@ class Simulation:
         self.planner = Planner(cluster, self.config.profiles)
         self._cycle = Cycle(self.planner)
         self._labels, self._taints = cluster.index(NodeLabels), cluster.index(NodeTaints)
+        self.inventory, self.claims = cluster.index(Inventory), cluster.index(Claims)
         self.stranding = cluster.index(Stranding)
         self.zones: dict[PodInfo, list[int]] = {}  # these three are the results of `run`
         self.failures: dict[PodInfo, Failure] = {}
@@ -120,6 +138,14 @@ class Simulation:
             while not search.advance(1):
                 pass
         return search.found
+
+    def devices_of(self, pod: PodInfo) -> tuple[list[str], str]:
+        """Those that `run` has picked for the pod's claims, and whether they are aligned."""
+        for each in self.cluster.assumptions.get(pod, ()):
+            if isinstance(each, Devices):
+                results = (result for use in each.uses for result in use.allocation.devices.results)
+                return [f"{r.driver}/{r.pool}/{r.device}" for r in results], each.outcome
+        return [], ""
 
     def free(self, node: NodeInfo) -> dict[str, int]:
         return {resource: int(column[node.slot]) for resource, column in self.cluster.index(Totals).free.items()}

@@ -46,6 +46,7 @@ class App:
                 malformed=feed.malformed,
                 on_status=self._update_readiness,
                 optional=feed.optional,
+                dispensable=feed.dispensable,
                 timing=PROMPT,
             )
             for feed in cluster.feeds()

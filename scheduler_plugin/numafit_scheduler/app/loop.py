@@ -9,12 +9,15 @@ from datetime import UTC, datetime, timedelta
 from math import inf
 
 from numafit.service import run_together
+from numafit_scheduler.cache.devices.records import DeviceEvent
 from numafit_scheduler.cache.events import ClusterEvent, Event, Unit
+from numafit_scheduler.cache.hooks import Assumption
 from numafit_scheduler.cache.indexes.reservations import Reservations
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.config import Config
 from numafit_scheduler.cycle import Cycle, Decision
 from numafit_scheduler.effects.binder import Binder
+from numafit_scheduler.effects.claim_keeper import ClaimKeeper
 from numafit_scheduler.effects.metrics import Metrics
 from numafit_scheduler.effects.pod_group_controller import PodGroupController
 from numafit_scheduler.effects.policy_audit import PolicyAudit
@@ -46,6 +49,7 @@ class Scheduler:
         self._controller = PodGroupController(planner, writer, self._recorder, metrics)
         reservations = self._cluster.index(Reservations)
         self._preemptor = Preemptor(reservations, writer, self._recorder, metrics, self._preemption_failed)
+        self._claims = ClaimKeeper(planner, writer, self._recorder)
         self._audit = PolicyAudit(self._cluster, self._recorder, metrics)
         metrics.unwritten.set_function(lambda: self._recorder.backlog)
         metrics.incomplete_gangs.set_function(lambda: len(self._controller.incomplete))
@@ -75,6 +79,7 @@ class Scheduler:
             heard_at, pod = self._unreported.popleft()
             if heard_at > self._clock() - HANDOVER_SECONDS and pod.created > created_since:
                 self._refused(pod)
+        self._claims.report_conflicts()
         await run_together(self._recorder.run(), self._controller.run(), self._preemptor.run())
 
     def enable(self, enabled: bool) -> None:
@@ -125,6 +130,8 @@ class Scheduler:
                 self._refused(event.pod)
             else:
                 self._unreported.append((self._clock(), event.pod))
+        elif event.kind is DeviceEvent.CONFLICT and self._leading:
+            self._claims.report_conflicts()
         elif isinstance(event.unit, Gang):
             self._controller.look_at(event.unit)
 
@@ -142,6 +149,7 @@ class Scheduler:
         for failure in failures:
             level = logging.WARNING if failure.reason is Reason.SCHEDULER_ERROR else logging.DEBUG
             log.log(level, "%s", failure.message, extra={"unit": unit.key, "reason": failure.reason})
+            self._claims.release_for(failure)
             for pod in failure.pods:
                 self._recorder.record_failure(pod, failure.reason, failure.message)
                 if failure.reason is Reason.SCHEDULER_ERROR:
@@ -153,9 +161,11 @@ class Scheduler:
         self._tell(unit, [self._cycle.fail(unit, self._planner.pending(unit), message)])
         self._stirred.set()
 
-    def _bound(self, pod: PodInfo, node: NodeInfo) -> None:
+    def _bound(self, pod: PodInfo, node: NodeInfo, assumptions: Sequence[Assumption]) -> None:
         self.metrics.count_bind(pod, self._cycle.queue.queued_pods.pop(pod, None))
+        self.metrics.count_alignment(assumptions)
         note = f"Successfully assigned {pod.key} to {node.name}{_in_zones(pod)}"
+        note = "; ".join(filter(None, (note, *map(str, assumptions))))
         log.debug("%s", note, extra={"pod": pod.key, "node": node.name})
         self._recorder.about_pod(pod, ApiEvent("Scheduled", "Binding", note, warning=False))
         if gang := self._cluster.gangs.get(pod.group):

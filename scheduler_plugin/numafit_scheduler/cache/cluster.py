@@ -326,6 +326,10 @@ class ClusterState:
         for hook in self._hooks["pod_committed"]:
             hook(node, was_settled)
 
+    def note_emptying(self, node: NodeInfo, change: int) -> None:
+        for hook in self._hooks["node_emptying"]:
+            hook(node, change)
+
     def set_states(self, node: NodeInfo, states: PossibleStates | None) -> None:
         node.states = states
         for hook in self._hooks["states_changed"]:
@@ -369,7 +373,7 @@ class ClusterState:
 
 
 def _placing_terms(pod: PodInfo) -> object:
-    return pod.spec, pod.labels, pod.annotations, pod.problem, pod.pending
+    return pod.spec, pod.labels, pod.annotations, pod.problem, pod.pending, pod.claims
 
 
 class Index(Hooks):

@@ -1,6 +1,6 @@
 """How a rule takes part in the cache: what it watches, what it hears of, and what it assumes for a pod."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -19,6 +19,7 @@ class Feed(Struct, frozen=True):
     drop: Callable[[str], None]
     malformed: Callable[[Metadata, str], None] | None = None
     optional: bool = False  # a CRD provides it, so a cluster may not serve it
+    dispensable: bool = False  # only some pods need it, so the others go on even if it may not be listed
 
 
 class ApiWriter(Protocol):
@@ -36,6 +37,14 @@ class Assumption:
 
     async def prepare(self, writer: ApiWriter) -> None:
         """What must be done in the cluster before the bind. An ApiError makes the bind fail."""
+
+    def holds_in(self, zones: Sequence[int]) -> bool:
+        """Whether it is still a good pick if the pod gets these zones. If not, the pod is planned anew."""
+        return True
+
+    def __str__(self) -> str:
+        """What the pod's Scheduled event says of it, if anything."""
+        return ""
 
 
 class Hooks:
@@ -61,6 +70,9 @@ class Hooks:
 
     def pod_removed(self, pod: PodInfo, node: NodeInfo) -> None:
         """The pod is as it was when it was added."""
+
+    def node_emptying(self, node: NodeInfo, change: int) -> None:
+        """A trial has begun (1) or ceased (-1) to see the node as it will be once its leaving pods have gone."""
 
     def nomination_changed(self, pod: PodInfo) -> None:
         """Also at every other change to a pod that has a nomination."""

@@ -69,6 +69,7 @@ class Trial:
         self._steps.append(_Removal(node, basis, gone))
         for pod in gone:
             self._cluster.detach(pod, node)
+        self._cluster.note_emptying(node, 1)
         if basis and (gone or not basis.settled):
             self._cluster.set_states(node, basis.without(*node.ledger.leaving(basis, gone)))
 
@@ -81,6 +82,7 @@ class Trial:
             else:
                 for pod in step.gone:
                     self._cluster.attach(pod, step.node)
+                self._cluster.note_emptying(step.node, -1)
             if step.node.states is not step.basis:
                 self._cluster.set_states(step.node, step.basis)
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -13,10 +13,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from numafit.backoff import Backoff
-from numafit.kube.client import NO_VERDICT, ApiError, object_path
+from numafit.kube.client import JSON, NO_VERDICT, ApiError, object_path
 from numafit.kube.objects import PLACEMENT_ANNOTATION, PODS_PATH, Pod
 from numafit.kube.salvage import decode_object
 from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.hooks import Assumption
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.cache.trial import Placement
 from numafit_scheduler.effects.writer import Writer
@@ -46,7 +47,7 @@ class Binder:
         self,
         cluster: ClusterState,
         writer: Writer,
-        on_bound: Callable[[PodInfo, NodeInfo], None],
+        on_bound: Callable[[PodInfo, NodeInfo, Sequence[Assumption]], None],
         on_failed: Callable[[PodInfo, str], None],
     ) -> None:
         self._cluster, self._writer = cluster, writer
@@ -96,12 +97,14 @@ class Binder:
 
     async def _carry_out(self, job: _Job) -> None:
         pod, node = job.placement.pod, job.placement.node
+        assumptions = self._cluster.assumptions.get(pod, ())
         try:
-            for assumption in self._cluster.assumptions.get(pod, ()):
-                await assumption.prepare(self._writer)
-            if await self._is_cleared(job):
+            for assumption in assumptions:
+                await assumption.prepare(self)
+            is_cleared = await self._is_cleared(job)
+            if is_cleared and all(each.holds_in(pod.placement.zones) for each in assumptions if pod.placement):
                 await self._bind(pod, node)
-                self._on_bound(pod, node)
+                self._on_bound(pod, node, assumptions)
             elif job.wanted:
                 self._cluster.withdraw(pod)
         except Exception as error:
@@ -145,7 +148,7 @@ class Binder:
         backoff, unanswered, resends = Backoff(0.1, 5), False, RESENDS
         while pod.assumed and pod.node == node.name:
             try:
-                await self._request("POST", f"{path}/binding", binding)
+                await self.request("POST", f"{path}/binding", binding)
                 return
             except ApiError as error:
                 # Without an answer the bind may yet take effect. Sending it again is harmless, and settles that.
@@ -163,7 +166,7 @@ class Binder:
     async def _is_bound(self, path: str, pod: PodInfo, node: NodeInfo, unanswered: bool) -> bool | None:
         """None if there is no telling. An API server that is starting forbids everything for a moment."""
         try:
-            found = decode_object(await self._request("GET", path), Pod)
+            found = decode_object(await self.request("GET", path), Pod)
         except msgspec.DecodeError:
             return None
         except ApiError as error:
@@ -171,11 +174,12 @@ class Binder:
             return False if forbidden or error.status == HTTPStatus.NOT_FOUND else None
         return (found.metadata.uid, found.spec.node_name) == (pod.uid, node.name)
 
-    async def _request(self, method: str, path: str, body: object = None) -> bytes:
+    async def request(self, method: str, path: str, body: object = None, content_type: str = JSON) -> bytes:
+        """The writes that prepare a bind share its limits."""
         self._count(1)
         try:
             async with self._requests:
-                return await self._writer.request(method, path, body)
+                return await self._writer.request(method, path, body, content_type)
         finally:
             self._count(-1)
 

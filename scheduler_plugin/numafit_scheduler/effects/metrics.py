@@ -1,6 +1,6 @@
 """The scheduler's metrics, under kube-scheduler's names where it has one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -9,6 +9,8 @@ from prometheus_client.registry import Collector
 
 from numafit.admission import Reason as KubeletReason
 from numafit.kube.client import Api
+from numafit_scheduler.cache.devices.claims import Claims
+from numafit_scheduler.cache.hooks import Assumption
 from numafit_scheduler.cache.indexes.reservations import Reservations
 from numafit_scheduler.cycle import Decision
 from numafit_scheduler.framework.rule import Reason
@@ -17,6 +19,7 @@ from numafit_scheduler.ledger import Untrusted
 from numafit_scheduler.planning.planner import Plan, Planner
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.queue.queue import Queue, QueuedPod
+from numafit_scheduler.rules.claims.assumption import Devices, Outcome
 from numafit_scheduler.rules.numa.fragmentation.stranded import Stranding
 from numafit_scheduler.rules.numa.policy_index import NumaPolicies
 
@@ -57,6 +60,11 @@ class Metrics(Collector):
         self.broken_policies = counter("numafit_scheduler_broken_numa_policies", "NUMA policies seen to be broken.")
         self._policies, self._reservations = planner.cluster.index(NumaPolicies), planner.cluster.index(Reservations)
         self._stranding = planner.cluster.index(Stranding)
+        name, text = "numafit_scheduler_device_alignments", "Pods that were bound with resource claims."
+        self._alignments = counter(name, text, "result")
+        conflicts = planner.cluster.index(Claims).conflicts
+        name, text = "numafit_scheduler_devices_allocated_twice", "Devices that several resource claims have."
+        gauge(name, text).set_function(lambda: len(conflicts))
         self.dropped_events = counter("numafit_scheduler_dropped_events", "Events that could not be written.")
         self.internal_errors = counter("numafit_scheduler_internal_errors", "Faults of numafit's own.", "stage")
         self.unwritten = gauge("numafit_scheduler_unwritten_notices", "Events and conditions yet to be written.")
@@ -67,6 +75,8 @@ class Metrics(Collector):
             self.broken_gangs.labels(cause)
         for stage in ("event", "planning", "gang"):
             self.internal_errors.labels(stage)
+        for outcome in Outcome:
+            self._alignments.labels(outcome)
         for profile in planner.placers:
             for result in ("scheduled", "unschedulable", "error"):
                 self._attempts(profile, result)
@@ -91,6 +101,11 @@ class Metrics(Collector):
             self._attempt_time(pod.spec.scheduler_name, "scheduled").observe(now - queued.tried_at)
             self._pod_time(queued.attempts if queued.attempts < 15 else "15+").observe(now - queued.since)
             self._pod_attempts.observe(queued.attempts)
+
+    def count_alignment(self, assumptions: Iterable[Assumption]) -> None:
+        for each in assumptions:
+            if isinstance(each, Devices):
+                self._alignments.labels(each.outcome).inc()
 
     def count_error(self, pod: PodInfo) -> None:
         self._attempts(pod.spec.scheduler_name, "error").inc()

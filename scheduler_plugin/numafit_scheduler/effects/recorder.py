@@ -24,9 +24,11 @@ MAX_EVENTS = 10_000  # of each type
 MAX_NOTE_BYTES = 1024  # the API server's limit
 WRITERS = 4
 GIVE_WAY_SECONDS = 0.25  # how long each write waits for the binds to pause
-SETTLE_SECONDS = 1.0  # most waits for a report or for members end sooner, and then cost no write
+SETTLE_SECONDS = 1.0  # most waits for a report, for members or for a claim end sooner, and then cost no write
 REPEAT_SECONDS = 5.0  # between two messages to one pod that have the same reason
 OUTAGE_SECONDS = 1.0  # between a writer's tries while the API server gives no answer
+
+_WAITS = (Reason.WAITING_FOR_TOPOLOGY, Reason.WAITING_FOR_GANG, Reason.WAITING_FOR_CLAIM)
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +68,7 @@ class EventRecorder:
         said = pod.condition
         if pod not in self._failures or pod in self._timers:
             repeat = said is not None and said.reason == reason
-            settling = SETTLE_SECONDS if reason in (Reason.WAITING_FOR_TOPOLOGY, Reason.WAITING_FOR_GANG) else 0
+            settling = SETTLE_SECONDS if reason in _WAITS else 0
             self._release_within(pod, REPEAT_SECONDS if repeat else settling)
         self._failures[pod] = (reason, message)
 

@@ -23,6 +23,7 @@ class Reason(StrEnum):
     UNSCHEDULABLE = "Unschedulable"  # the one that autoscalers and preemption act on
     WAITING_FOR_TOPOLOGY = "WaitingForTopology"
     WAITING_FOR_GANG = "WaitingForGang"
+    WAITING_FOR_CLAIM = "WaitingForClaim"
     UNSUPPORTED = "Unsupported"
     SCHEDULER_ERROR = "SchedulerError"
 
@@ -61,6 +62,7 @@ class Rule:
     name: ClassVar[str]  # of kube-scheduler's plugin, by which a profile knows it
     optional: ClassVar[bool] = True  # False for one that no profile can name or disable
     weight: ClassVar[int] = 0
+    shortlist: ClassVar[int] = 4  # how many nodes are confirmed in search of one that lives up to its estimated score
     args_type: ClassVar[type[Args]] = Args
     event_kinds: ClassVar[frozenset[EventKind]] = frozenset()  # those that can change its answer
     counts_room: ClassVar[bool] = False  # it rejects only for lack of room, so its events wake the pods that then fit
@@ -116,7 +118,7 @@ class Rule:
         return None
 
     def shape(self, pod: PodInfo) -> Hashable:
-        """Returns what must be equal for two pods' volumes to count as alike. Only pods with volumes are asked."""
+        """Returns what must be equal for two pods' volumes and claims to count as alike. Other pods are not asked."""
         return None
 
     def topics(self, pod: PodInfo) -> Iterable[Topic]:

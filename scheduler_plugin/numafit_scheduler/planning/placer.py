@@ -82,9 +82,9 @@ class Placer:
 
     def shape_of(self, pod: PodInfo) -> Hashable:
         """Labels are left out: operators give each member its own, and only rules that are not local read them."""
-        if not pod.spec.volumes:
+        if not (pod.spec.volumes or pod.spec.resource_claims):
             return msgspec.msgpack.encode((pod.spec, pod.annotations))
-        spec = msgspec.msgpack.encode((replace(pod.spec, volumes=()), pod.annotations))
+        spec = msgspec.msgpack.encode((replace(pod.spec, volumes=(), resource_claims=()), pod.annotations))
         return spec, *(rule.shape(pod) for rule in self.filters)
 
     def could_pass(self, pod: PodInfo) -> Mask:

@@ -36,7 +36,7 @@ class Subscriptions:
     def add_rule(self, unit: Unit, rule: Rule, pod: PodInfo, nodes: int = ALL_NODES) -> None:
         self.add_topics(unit, rule.topics(pod))
         if rule.event_kinds and not rule.counts_room:
-            groups, key = self._groups.setdefault(rule, {}), _likeness(pod)
+            groups, key = self._groups.setdefault(rule, {}), _likeness(pod, rule)
             group = groups.get(key) or groups.setdefault(key, _Group(rule, pod))
             group.units[unit] = group.units.get(unit, 0) | (nodes if rule.is_local else ALL_NODES)
             self._groups_of.setdefault(unit, set()).add((rule, key))
@@ -74,7 +74,8 @@ class Subscriptions:
         return nodes
 
 
-def _likeness(pod: PodInfo) -> Hashable:
+def _likeness(pod: PodInfo, rule: Rule) -> Hashable:
     spec = pod.spec
     constraints = (spec.affinity, spec.topology_spread_constraints, spec.volumes, pod.host_ports)
-    return pod.namespace, pod.owner, frozenset(pod.labels.items()), constraints
+    claims = (rule.shape(pod), frozenset(pod.annotations.items())) if spec.resource_claims else None
+    return pod.namespace, pod.owner, frozenset(pod.labels.items()), constraints, claims

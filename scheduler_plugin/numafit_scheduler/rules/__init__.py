@@ -2,6 +2,7 @@
 
 from numafit_scheduler.framework.rule import Rule
 from numafit_scheduler.rules.balance import Balance
+from numafit_scheduler.rules.claims.rule import ResourceClaims
 from numafit_scheduler.rules.cordon import Cordon
 from numafit_scheduler.rules.node_affinity import NodeAffinity
 from numafit_scheduler.rules.numa.binding import NumaBinding
@@ -30,6 +31,7 @@ RULES: tuple[type[Rule], ...] = (
     Ports,
     Spread,
     PodAffinity,
+    ResourceClaims,
     Balance,
     Resources,
     Topology,

@@ -137,7 +137,8 @@ def test_the_objects_of_a_deleted_crd_are_dropped_and_it_is_followed_again_when_
     script = Script(page(5, group("a", 1)), NOT_FOUND, *discovery, NOT_FOUND, page(9, group("b", 8)))
 
     assert script.heard == ["put a", "drop a", "put b"]
-    assert "does not serve podgroups" in script.problems[-2]
+    assert "does not serve podgroups" in script.problems[-3]
+    assert script.problems[-2] == "podgroups have not been listed yet"  # so nobody acts on the first page alone
     assert script.asked[-3:] == ["list", "list", "watch 9"]
 
 

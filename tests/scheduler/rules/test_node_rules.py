@@ -1,4 +1,4 @@
-"""Ports, resources, cordons, taints and DRA: their wake-ups and messages, and the checks on each rule's args."""
+"""Ports, resources, cordons and taints: their wake-ups and messages, and the checks on each rule's args."""
 
 import pytest
 
@@ -96,15 +96,6 @@ def test_a_profiles_weights_decide_between_a_preference_and_a_soft_taint(tmp_pat
     assert chosen() == "other"
     assert chosen(plugins={"score": {"enabled": [{"name": "NodeAffinity", "weight": 4}]}}) == "liked"
     assert chosen(plugins={"score": {"disabled": [{"name": "TaintToleration"}]}}) == "liked"
-
-
-def test_a_pod_with_a_resource_claim_is_held_and_told_why(rig):
-    rig.add_node("n1")
-    rig.create(plain("dra", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]))
-
-    assert rig.schedule() == {}
-    assert rig.reason("dra") == "Unsupported"
-    assert "resource claims (DRA)" in rig.message("dra")
 
 
 def added(**expression):

@@ -70,6 +70,11 @@ class Alignment(Index):
             width[spanning] = self._columns.fewest_zones(needs, spanning)
         return Landing(zoned, zone, width)
 
+    def nowhere(self) -> Landing:
+        """For a pod to which no kubelet gives anything from a zone."""
+        zone = np.zeros(self._columns.free.shape, np.bool_)
+        return Landing(zone[0], zone, np.ones(self.cluster.size, np.int8))
+
     def zoned(self, needs: Amounts) -> Mask:
         nodes = np.zeros(self.cluster.size, np.bool_)
         for resource, _ in needs:
@@ -114,23 +119,24 @@ def _lowest(fits: Mask) -> Mask:
 
 
 def exact_width(state: NodeState, demand: Demand) -> int | None:
-    """Returns None where the estimate stands.
-
-    A container with neither exclusive CPUs nor devices, such as a proxy, does not count beside one that has them. Its
-    memory nearly always fits the lowest zone, so no pod that has one could otherwise be sent to a higher zone.
-    """
-    machine, verdict = state.machine, admit(state, demand)
-    if not isinstance(verdict, Admitted) or (
-        takes_devices(demand.pod) and machine.policy.topology is TopologyPolicy.NONE
-    ):
+    """Returns None where the estimate stands."""
+    verdict, policy = admit(state, demand), state.machine.policy.topology
+    if not isinstance(verdict, Admitted) or (takes_devices(demand.pod) and policy is TopologyPolicy.NONE):
         return None
-    zones = verdict.zones
-    if zones & (zones - 1) and 0 < _count_main(demand) < len(demand.containers):
-        holdings = [outcome.holding for outcome in verdict.outcomes]
-        shares = [share for each in holdings for share in each.memory if share.zones.bit_count() > 1]
-        shares += [share for each in holdings for share in each.devices]
-        zones = machine.cpus.zones_of(union(each.cpus for each in holdings)) | union(share.zones for share in shares)
-    return max(1, zones.bit_count())
+    return max(1, main_zones(state, demand, verdict).bit_count())
+
+
+def main_zones(state: NodeState, demand: Demand, verdict: Admitted) -> int:
+    """A container with neither exclusive CPUs nor devices, such as a proxy, does not count beside one that has them.
+
+    Its memory nearly always fits the lowest zone, so no pod that has one could otherwise be sent to a higher zone.
+    """
+    if verdict.zones.bit_count() < 2 or not 0 < _count_main(demand) < len(demand.containers):
+        return verdict.zones
+    holdings = [outcome.holding for outcome in verdict.outcomes]
+    shares = [share for each in holdings for share in each.memory if share.zones.bit_count() > 1]
+    shares += [share for each in holdings for share in each.devices]
+    return state.machine.cpus.zones_of(union(each.cpus for each in holdings)) | union(share.zones for share in shares)
 
 
 def _count_main(demand: Demand) -> int:

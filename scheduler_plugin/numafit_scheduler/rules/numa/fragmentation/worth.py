@@ -4,44 +4,29 @@ A free device counts as far as it has its share of the CPUs and the memory besid
 count extra, and so do a zone and a node that no zoned pod uses, because only those can take a large pod.
 """
 
-from collections.abc import Mapping, Sequence, Set
-from functools import lru_cache, reduce
-from math import ceil
+from collections.abc import Set
+from functools import reduce
 
 import numpy as np
-from msgspec import Struct
 
 from numafit.demand import Demand
-from numafit.resources import CPU, MEMORY, is_extended
-from numafit.zones import Machine, NodeState
+from numafit.resources import CPU, MEMORY
+from numafit.zones import NodeState
 from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.columns import Mask, Numbers, Table
+from numafit_scheduler.cache.devices.inventory import Inventory
+from numafit_scheduler.cache.devices.stock import stock_of
 from numafit_scheduler.cache.indexes.totals import Totals
 from numafit_scheduler.cache.node import ALLOCATABLE, EXISTS, NodeInfo
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.rules.numa.columns import MAX_ROWS, ZoneColumns, needs_of, pinned_free
+from numafit_scheduler.rules.numa.fragmentation.rooms import Room, Rooms, rooms_of
 
 UNTOUCHED_DEVICE = 0.1  # the extra for each device of a kind of which none is taken
 UNUSED_CPU = 0.005  # the extra for each CPU of a zone or a node that no zoned pod uses
 EMPTINESS = 0.0005  # the most that any other free room adds, so that of equals the fullest is taken
-MAX_DEVICES = 8  # more of one kind in a zone, such as SR-IOV functions or time slices, are worth no more than these
 
 _ANY_DEVICE = ""  # stands for all kinds together
-
-
-class _Room(Struct, frozen=True, gc=False):
-    """A zone, or a whole node, when it is idle."""
-
-    amounts: Mapping[str, int]
-    cpus: int
-    devices: Mapping[str, tuple[int, float]]  # what each kind is worth to the pods that ask for it, and to others
-
-
-class _Node(Struct, frozen=True, gc=False):
-    machine: Machine | None
-    whole: _Room
-    zones: Sequence[_Room]  # none if it has too many
-    precedence: Mapping[str, int]  # of each kind of device, from 1 to MAX_DEVICES
 
 
 class Worth(Index):
@@ -57,9 +42,10 @@ class Worth(Index):
         self._precedence: Table[str] = cluster.table(0, np.int8, rows)
         self._flags: Table[str] = cluster.table(False, np.bool_)
         self._totals, self._columns = cluster.index(Totals), cluster.index(ZoneColumns)
-        self._described: dict[int, _Node] = {}
+        self._described: dict[int, Rooms] = {}
         self._changed: set[int] = set()
         self._agents: dict[int, set[PodInfo]] = {}  # every node has these, so they do not make it used
+        cluster.index(Inventory).listeners.append(self._devices_changed)
 
     def lost_to(self, demand: Demand) -> Numbers:
         """For each room: what it loses if all of the pod goes there."""
@@ -125,29 +111,39 @@ class Worth(Index):
             if node := self.cluster.slots.get(self._changed.pop()):
                 self._measure(node)
 
+    def _devices_changed(self, node_name: str) -> None:
+        if node := self.cluster.nodes.get(node_name):
+            self._changed.add(node.slot)
+
     def _measure(self, node: NodeInfo) -> None:
         slot, state, totals = node.slot, node.states.expected if node.states else None, self._totals.free
-        machine, free = (state.machine, pinned_free(state)) if state else (None, {})
-        if (described := self._described.get(slot)) is None or described.machine != machine:
-            described = self._described[slot] = self._describe(node, machine)
-        unused, precedence = self._unused_zones(node, state) if state else [False], described.precedence
-        self._flags["unused"][slot] = all(unused)
-        whole = {r: max(0, totals[r].item(slot) / amount) for r, amount in described.whole.amounts.items()}
-        self._write(0, slot, described.whole, whole, all(unused))
-        self._precedence[_ANY_DEVICE][:, slot] = max([n for r, n in precedence.items() if whole[r]], default=0)
-        for row, zone in enumerate(described.zones, 1):
+        (claimable, unclaimed), machine = stock_of(self.cluster, node), state.machine if state else None
+        if (rooms := self._described.get(slot)) is None or (rooms.machine, rooms.claimable) != (machine, claimable):
+            rooms = self._described[slot] = rooms_of(machine, node.allocatable, claimable)
+            self._describe(slot, rooms)
+        free = {**pinned_free(state), **unclaimed.by_zone} if state else {}
+        unused = self._unused_zones(node, state, free, rooms) if state else [False]
+        self._flags["unused"][slot] = is_unused = all(unused) and unclaimed == claimable
+        whole = {
+            r: max(0, unclaimed.in_node[r] if r in unclaimed.in_node else totals[r].item(slot)) / amount
+            for r, amount in rooms.whole.amounts.items()
+        }
+        self._write(0, slot, rooms.whole, whole, is_unused)
+        self._precedence[_ANY_DEVICE][:, slot] = max([n for r, n in rooms.precedence.items() if whole[r]], default=0)
+        for row, zone in enumerate(rooms.zones, 1):
             shares = {resource: free[resource][row - 1] / amount for resource, amount in zone.amounts.items()}
             self._write(row, slot, zone, shares, unused[row - 1])
-            near = [n for r, n in precedence.items() if (shares.get(r) if r in free else whole[r])]
+            near = [n for r, n in rooms.precedence.items() if (shares.get(r) if r in free else whole[r])]
             self._precedence[_ANY_DEVICE][row, slot] = max(near, default=0)
 
-    def _unused_zones(self, node: NodeInfo, state: NodeState) -> list[bool]:
-        for agent in self._agents.get(node.slot, ()):
-            state = reduce(NodeState.release, node.ledger.holdings(agent), state)
-        free, idle = pinned_free(state), _when_idle(state.machine)
-        return [all(free[r][zone] >= idle[r][zone] for r in free) for zone in range(len(state.groups))]
+    def _unused_zones(
+        self, node: NodeInfo, state: NodeState, free: dict[str, tuple[int, ...]], rooms: Rooms
+    ) -> list[bool]:
+        if holdings := [each for agent in self._agents.get(node.slot, ()) for each in node.ledger.holdings(agent)]:
+            free = {**free, **pinned_free(reduce(NodeState.release, holdings, state))}
+        return [all(free[r][zone] >= rooms.by_zone[r][zone] for r in free) for zone in range(len(state.groups))]
 
-    def _write(self, row: int, slot: int, room: _Room, shares: dict[str, float], is_unused: bool) -> None:
+    def _write(self, row: int, slot: int, room: Room, shares: dict[str, float], is_unused: bool) -> None:
         extra = UNUSED_CPU * room.cpus * is_unused + EMPTINESS * sum(shares.values()) / max(1, len(shares))
         beside, at_most, free = min(shares.get(CPU, 1), shares.get(MEMORY, 1)), 0.0, 0.0
         for resource, (worth, to_others) in room.devices.items():
@@ -159,48 +155,15 @@ class Worth(Index):
         self._free[_ANY_DEVICE][row, slot] = share = free / (at_most or 1)
         self._now[_ANY_DEVICE][row, slot] = extra + at_most * min(share, beside)
 
-    def _describe(self, node: NodeInfo, machine: Machine | None) -> _Node:
+    def _describe(self, slot: int, rooms: Rooms) -> None:
         """Writes what stays the same as pods come and go."""
-        zones, idle = (_zones(machine), _when_idle(machine)) if machine else ([], {})
-        amounts = {r: n for r, n in node.allocatable.items() if n > 0 and (r in (CPU, MEMORY, *idle) or is_extended(r))}
-        counts, most = {r: n for r, n in amounts.items() if is_extended(r)}, MAX_DEVICES * max(1, len(zones))
-        whole = _Room(
-            amounts, sum(z.cpus for z in zones), {r: (min(n, most), _to_others(n)) for r, n in counts.items()}
-        )
-        precedence = {resource: ceil(_to_others(count)) for resource, count in counts.items()}
-        described = _Node(machine, whole, zones if len(zones) <= MAX_ROWS else (), precedence)
         for table in (self._free, self._unit, self._at_most, self._now, self._precedence):
-            table.clear_slot(node.slot)
-        for resource, number in precedence.items():
-            self._precedence[resource][0, node.slot] = number
-        for row, room in enumerate((whole, *described.zones)):
+            table.clear_slot(slot)
+        for resource, number in rooms.precedence.items():
+            self._precedence[resource][0, slot] = number
+        for row, room in enumerate((rooms.whole, *rooms.zones)):
             for resource, amount in room.amounts.items():
-                self._unit[resource][row, node.slot] = 1 / amount
+                self._unit[resource][row, slot] = 1 / amount
             for resource, (worth, _) in room.devices.items():
-                self._at_most[resource][row, node.slot] = worth
-            self._at_most[_ANY_DEVICE][row, node.slot] = sum(to_others for _, to_others in room.devices.values())
-        return described
-
-
-def _to_others(count: int) -> float:
-    """What a node's devices of one kind are worth, in the eyes of a pod that does not ask for them.
-
-    Accelerators come in small numbers. Many of a kind are parts of one device, or stand for a permission.
-    """
-    return count * min(1, MAX_DEVICES / count) ** 3
-
-
-@lru_cache(1024)
-def _when_idle(machine: Machine) -> Mapping[str, Sequence[int]]:
-    return pinned_free(NodeState.idle(machine))
-
-
-@lru_cache(1024)
-def _zones(machine: Machine) -> list[_Room]:
-    rooms, idle = [], _when_idle(machine)
-    for zone, cpus in enumerate(machine.cpus.zones):
-        amounts = {resource: each[zone] for resource, each in idle.items() if each[zone]}
-        counts = ((r, amounts[r], sum(idle[r])) for r in machine.device_index if r in amounts)
-        devices = {r: (min(MAX_DEVICES, here), _to_others(in_node) * here / in_node) for r, here, in_node in counts}
-        rooms.append(_Room(amounts, (cpus & machine.cpus.allocatable).bit_count(), devices))
-    return rooms
+                self._at_most[resource][row, slot] = worth
+            self._at_most[_ANY_DEVICE][row, slot] = sum(to_others for _, to_others in room.devices.values())

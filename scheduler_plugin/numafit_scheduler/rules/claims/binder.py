@@ -1,0 +1,105 @@
+"""Writes a claim's allocation and reservation before a pod's bind, and takes them back if the pod finds no place."""
+
+import asyncio
+from collections.abc import Callable
+from http import HTTPStatus
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from numafit.backoff import Backoff
+from numafit.kube.client import MERGE_PATCH, NO_VERDICT, STRATEGIC_PATCH, ApiError, object_path
+from numafit.kube.dra import RESOURCE_CLAIMS_PATH, Consumer, ResourceClaim
+from numafit.kube.salvage import decode_object
+from numafit_scheduler.cache.cluster import ClusterState, Index
+from numafit_scheduler.cache.devices.claims import Claims, Use
+from numafit_scheduler.cache.devices.records import FINALIZER, ClaimInfo, DeviceEvent, held_by
+from numafit_scheduler.cache.events import Event
+from numafit_scheduler.cache.hooks import ApiWriter
+from numafit_scheduler.pod import PodInfo
+
+_MAY_YET_LAND = (*NO_VERDICT, HTTPStatus.INTERNAL_SERVER_ERROR)  # a 500 may be etcd's timeout
+MAX_SERVER_ERRORS = 4
+
+_Write = tuple[str, dict[str, object]]  # the subresource, and the patch
+
+
+class ClaimBinder(Index):
+    """Each write names the version that it builds on, so it is safe to send again, and none undoes another's work."""
+
+    def __init__(self, cluster: ClusterState) -> None:
+        super().__init__(cluster)
+        self._claims = cluster.index(Claims)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # for pods that share a claim
+
+    async def reserve(self, use: Use, pod: PodInfo, writer: ApiWriter) -> None:
+        """In the order of kube-scheduler: the finalizer, and then the status."""
+
+        def next_write(claim: ClaimInfo | None) -> _Write | None:
+            if claim is None or claim.terminating:
+                raise _failure(use, "has been deleted")
+            if claim.allocation and set(claim.allocation.devices.results) != set(use.allocation.devices.results):
+                raise _failure(use, "has been given other devices meanwhile")
+            if claim.is_reserved_for(pod.uid):
+                return None
+            status: dict[str, object] = {"reservedFor": [*claim.consumers, Consumer("pods", pod.name, pod.uid)]}
+            if claim.allocation:
+                return "/status", {"status": status}
+            if taken := next((each for each in held_by(use.allocation) if self._claims.holders_of(each)), None):
+                raise _failure(use, f"has lost the device {'/'.join(taken)} to another claim")
+            if not claim.has_finalizer:
+                return "", {"metadata": {"finalizers": [FINALIZER]}}
+            return "/status", {"status": status | {"allocation": use.allocation}}
+
+        self._claims.plan(use)  # if the pod is deleted meanwhile, a write that is under way may still take the devices
+        try:
+            await self._settle(use.key, use.uid, next_write, writer)
+        finally:
+            self._claims.unplan(use)
+            if pod.terminating or not pod.node:
+                self.cluster.announce(Event(DeviceEvent.DEVICES))
+
+    async def release(self, claim: ClaimInfo, is_stale: Callable[[Consumer], bool], writer: ApiWriter) -> None:
+        """Removes these consumers, and the allocation if no other is left."""
+
+        def next_write(now: ClaimInfo | None) -> _Write | None:
+            if now is None or now.allocation is None or self._claims.count_uses(now):
+                return None
+            if not (kept := [consumer for consumer in now.consumers if not is_stale(consumer)]):
+                return "/status", {"status": {"reservedFor": None, "allocation": None, "devices": None}}
+            return ("/status", {"status": {"reservedFor": kept}}) if len(kept) < len(now.consumers) else None
+
+        await self._settle(claim.key, claim.uid, next_write, writer)
+
+    async def _settle(
+        self, key: str, uid: str, next_write: Callable[[ClaimInfo | None], _Write | None], writer: ApiWriter
+    ) -> None:
+        """Writes until there is nothing left to write. It does not end while a write may still take effect."""
+        namespace, _, name = key.partition("/")
+        path, backoff, errors = object_path(RESOURCE_CLAIMS_PATH, name, namespace), Backoff(0.05, 5), 0
+        async with self._locks.setdefault(uid, asyncio.Lock()):
+            while write := next_write(claim := self._current(key, uid)):
+                assert claim
+                subresource, patch = write
+                body = msgspec.to_builtins(patch)
+                body["metadata"] = body.get("metadata", {}) | {"resourceVersion": claim.version}
+                try:
+                    kind = MERGE_PATCH if subresource else STRATEGIC_PATCH  # the second keeps others' finalizers
+                    self._take_in(key, uid, await writer.request("PATCH", path + subresource, body, kind))
+                except ApiError as error:
+                    errors += error.status == HTTPStatus.INTERNAL_SERVER_ERROR
+                    if error.status not in (HTTPStatus.CONFLICT, *_MAY_YET_LAND) or errors > MAX_SERVER_ERRORS:
+                        raise
+                    await asyncio.sleep(backoff.delay())  # the watch brings what has become of the claim
+
+    def _current(self, key: str, uid: str) -> ClaimInfo | None:
+        claim = self._claims.by_key.get(key)
+        return claim if claim and claim.uid == uid else None
+
+    def _take_in(self, key: str, uid: str, answer: bytes) -> None:
+        if self._current(key, uid):  # or a claim that has been deleted since would come back
+            self._claims.put(decode_object(answer, ResourceClaim))
+
+
+def _failure(use: Use, what: str) -> ApiError:
+    return ApiError(HTTPStatus.CONFLICT, f'the resource claim "{use.key.partition("/")[2]}" {what}')

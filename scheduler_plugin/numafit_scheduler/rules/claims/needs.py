@@ -1,0 +1,67 @@
+"""What a pod's claims come to as things stand: which are allocated, which are not, and what stops them all."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from numafit.kube.dra import Allocation
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.devices.claims import Claims
+from numafit_scheduler.cache.devices.inventory import Inventory
+from numafit_scheduler.cache.devices.records import ClaimInfo, Option
+from numafit_scheduler.cache.devices.selectors import selector_of
+from numafit_scheduler.framework.rule import Reason, Rejection
+from numafit_scheduler.pod import PodInfo
+
+MAX_CONSUMERS = 256  # of one claim, as the API server has it
+
+
+class Needs(Struct, frozen=True, gc=False):
+    allocated: list[tuple[ClaimInfo, Allocation]]
+    unallocated: list[ClaimInfo]
+
+    def requests(self) -> Iterator[tuple[ClaimInfo, tuple[Option, ...]]]:
+        return ((claim, options) for claim in self.unallocated for options in claim.spec.requests)
+
+
+def needs_of(pod: PodInfo, cluster: ClusterState) -> Needs | Rejection:
+    claims, needs = cluster.index(Claims), Needs([], [])
+    if pod.claims is None:
+        return Rejection("the pod's resource claims have not been made yet", reason=Reason.WAITING_FOR_CLAIM)
+    for key, is_generated in pod.claims.items():
+        if (claim := claims.by_key.get(key)) is None:
+            return _about(key, "does not exist", Reason.WAITING_FOR_CLAIM)
+        if claim.terminating or key in claims.being_released:
+            return _about(key, f"is being {'deleted' if claim.terminating else 'released'}", Reason.WAITING_FOR_CLAIM)
+        if is_generated and claim.controller != pod.uid:
+            return _about(key, "was not made for this pod", Reason.WAITING_FOR_CLAIM)
+        if max(len(claim.consumers), claims.count_uses(claim)) >= MAX_CONSUMERS and not claim.is_reserved_for(pod.uid):
+            return _about(key, f"is reserved for {MAX_CONSUMERS} pods, which is the limit", Reason.WAITING_FOR_CLAIM)
+        if allocation := claims.allocation_of(claim):
+            needs.allocated.append((claim, allocation))
+        elif rejection := _fault(claim, cluster.index(Inventory)):
+            return rejection
+        else:
+            needs.unallocated.append(claim)
+    return needs
+
+
+def _fault(claim: ClaimInfo, inventory: Inventory) -> Rejection | None:
+    if claim.spec.problem:
+        return _about(claim.key, claim.spec.problem, Reason.UNSUPPORTED)
+    for option in (option for options in claim.spec.requests for option in options):
+        if (device_class := inventory.classes.get(option.device_class)) is None:
+            return Rejection(f'the device class "{option.device_class}" does not exist')
+        if problem := device_class.problem or _uncompiled(device_class.selectors):
+            return Rejection(f'the device class "{option.device_class}" {problem}', reason=Reason.UNSUPPORTED)
+        if problem := _uncompiled(option.selectors):
+            return _about(claim.key, problem, Reason.UNSUPPORTED)
+    return None
+
+
+def _uncompiled(expressions: tuple[str, ...]) -> str:
+    return next(filter(None, (selector_of(expression).problem for expression in expressions)), "")
+
+
+def _about(key: str, what: str, reason: Reason) -> Rejection:
+    return Rejection(f'the resource claim "{key.partition("/")[2]}" {what}', reason=reason)

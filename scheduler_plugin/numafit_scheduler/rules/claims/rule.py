@@ -1,0 +1,215 @@
+"""A pod goes where its ResourceClaims can be allocated, and gets the devices in the zones of its CPUs and memory."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Literal
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from numafit.admission import Admitted, admit
+from numafit_scheduler.cache.cluster import ClusterState
+from numafit_scheduler.cache.columns import Mask, Numbers, mask_of, slots_of
+from numafit_scheduler.cache.devices.claims import Claims, Use
+from numafit_scheduler.cache.devices.inventory import Inventory
+from numafit_scheduler.cache.devices.records import DeviceEvent
+from numafit_scheduler.cache.devices.selections import Selections
+from numafit_scheduler.cache.events import ClusterEvent, Event, Topic
+from numafit_scheduler.cache.hooks import Assumption
+from numafit_scheduler.cache.indexes.node_labels import keys_of
+from numafit_scheduler.cache.node import NodeInfo
+from numafit_scheduler.framework.checks import all_of
+from numafit_scheduler.framework.rule import Args, Reason, Rejection, Rule
+from numafit_scheduler.ledger import Fit
+from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.rules.claims.alignment import align
+from numafit_scheduler.rules.claims.allocator import TooManySteps
+from numafit_scheduler.rules.claims.assumption import Devices, Outcome, in_words, outcome_of
+from numafit_scheduler.rules.claims.binder import ClaimBinder
+from numafit_scheduler.rules.claims.needs import Needs, needs_of
+from numafit_scheduler.rules.claims.on_node import OnNode
+from numafit_scheduler.rules.claims.screen import Screen
+from numafit_scheduler.rules.numa.fragmentation.alignment import Alignment, main_zones
+from numafit_scheduler.rules.numa.topology import Topology
+
+ALIGNMENT_ANNOTATION = "numafit/device-alignment"
+
+_ALIGNED, _LIKELY, _NEARLY = 100.0, 50.0, 25.0  # the scores. The last is divided by the number of zones too many
+
+
+class ClaimArgs(Args, frozen=True):
+    device_alignment: Literal["preferred", "required"] = "preferred"
+    zone_attributes: tuple[str, ...] = ()
+    filter_timeout: str | None = None
+    binding_timeout: str | None = None
+
+    def warnings(self) -> Iterable[str]:
+        if self.filter_timeout or self.binding_timeout:
+            yield "the timeouts have no effect: the search is bounded by its steps, and no binding condition is awaited"
+
+
+class ResourceClaims(Rule):
+    name = "DynamicResources"
+    weight = 10
+    shortlist = 64
+    args_type = ClaimArgs
+    event_kinds = frozenset({DeviceEvent.DEVICES, ClusterEvent.POD_LEFT, ClusterEvent.ZONES})
+    is_local, assumes = False, True
+
+    def __init__(self, cluster: ClusterState, args: ClaimArgs) -> None:
+        super().__init__(cluster, args)
+        self._inventory, self._claims, self._args = cluster.index(Inventory), cluster.index(Claims), args
+        self._alignment = cluster.index(Alignment)
+        cluster.index(Selections)
+        cluster.index(ClaimBinder)
+        self._inventory.zone_attributes |= dict.fromkeys(args.zone_attributes)
+        self._scores: WeakKeyDictionary[PodInfo, float] = WeakKeyDictionary()  # on the node that was confirmed last
+
+    def serve(self, scheduler_name: str, filters: Sequence[Rule]) -> None:
+        self._others = [rule for rule in filters if rule is not self and rule.optional and rule.name != Topology.name]
+
+    def filter(self, pod: PodInfo) -> Mask | None:
+        return self._passing(pod) if pod.spec.resource_claims else None
+
+    def after_evictions(self, pod: PodInfo) -> Mask | None:
+        """Nobody is evicted for the sake of an allocation that a failed bind has left, since that is released."""
+        if not pod.spec.resource_claims:
+            return None
+        needs = self._needs(pod)
+        if isinstance(needs, Needs) and any(claim.is_reserved_for(pod.uid) for claim, _ in needs.allocated):
+            return mask_of(self.cluster.size, ())
+        return self._passing(pod, if_all_were_free=True)
+
+    def explain(self, pod: PodInfo, nodes: Mask) -> Iterable[tuple[Rejection, Mask]]:
+        if isinstance(needs := self._needs(pod), Rejection):
+            yield needs, nodes
+        elif rejection := self._selector_error(pod, needs, screen := Screen(self.cluster, needs)):
+            yield rejection, nodes
+        else:
+            for (cause, passes), unusable in screen.checks():
+                if (failing := nodes & ~passes).any():
+                    example = OnNode(self.cluster, needs, self.cluster.slots[int(failing.argmax())])
+                    yield Rejection(cause, example.unusable(unusable) if unusable else ""), failing
+                nodes = nodes & passes
+
+    def confirm(self, pod: PodInfo, node: NodeInfo) -> Rejection | Assumption | None:
+        if not pod.spec.resource_claims:
+            return None
+        if isinstance(needs := self._needs(pod), Rejection):
+            return needs
+        on_node, (home, is_sure) = OnNode(self.cluster, needs, node), _home(pod, node)
+        zones, owned, is_required = on_node.zones(), on_node.allocated(), self._is_required(pod)
+        try:
+            found = align(
+                on_node.requests(), zones, home, frozenset(zones[d] for d in owned if d in zones), is_required
+            )
+        except TooManySteps:
+            return Rejection("the devices can be combined in too many ways for numafit to search")
+        if found is None:
+            return Rejection("no choice of the free devices meets all of the pod's requests and constraints")
+        has_local = bool(owned) or any(on_node.is_local(device) for pick in found.picks for device in pick.devices)
+        outcome = outcome_of(found, has_local)
+        # An allocation that a failed bind has left is not worth keeping if the pod's zone has changed since.
+        is_left_over = any([each.uid for each in claim.consumers] == [pod.uid] for claim, _ in needs.allocated)
+        if home and (rejection := _misalignment(outcome, home, is_sure, is_required, is_left_over)):
+            return rejection
+        self._scores[pod] = _NEARLY / found.excess if found.excess else _ALIGNED if is_sure else _LIKELY
+        uses = [Use(c.key, c.uid, each) for c, each in (*needs.allocated, *on_node.allocations(found.picks))]
+        return Devices(self.cluster, pod, uses, outcome, found.zones, home)
+
+    def score(self, pod: PodInfo, feasible: Mask) -> Numbers | None:
+        """As if the devices were aligned wherever the zone that the pod is expected to get has enough of them free."""
+        if not pod.spec.resource_claims or isinstance(needs := self._needs(pod), Rejection):
+            return None
+        enough = Screen(self.cluster, needs).zones_with_enough()
+        hopeful = np.logical_or.reduce(enough)
+        if pod.demand.may_be_zoned and len(enough) > 1 and (landing := self._alignment.estimate(pod.demand, feasible)):
+            in_zone = np.logical_or.reduce(enough[: len(landing.zone)] & landing.zone)
+            hopeful = np.where(np.logical_or.reduce(landing.zone), in_zone, hopeful | (landing.width > 1))
+        return np.where(hopeful, _ALIGNED, _NEARLY)
+
+    def exact_score(self, pod: PodInfo, node: NodeInfo) -> float | None:
+        return self._scores.get(pod)
+
+    def ties_nodes(self, pod: PodInfo) -> bool:
+        """Through devices that several nodes can reach, or a claim that another pod may share."""
+        return bool(self._inventory.shared) or not all((pod.claims or {}).values())
+
+    def shape(self, pod: PodInfo) -> Hashable:
+        """A claim's name does not matter until it is allocated, unless other pods may share it."""
+        if pod.claims is None:
+            return None
+        claims = ((self._claims.by_key.get(key), is_own) for key, is_own in pod.claims.items())
+        return tuple(
+            c and (c.spec if is_own and not (c.allocation or c.terminating) else c.key) for c, is_own in claims
+        )
+
+    def references(self, pod: PodInfo) -> Iterable[Topic]:
+        return ((DeviceEvent.CLAIM, key) for key in pod.claims or ())
+
+    def topics(self, pod: PodInfo) -> Iterable[Topic]:
+        needs = self._needs(pod)
+        selectors = [offered.node_selector for offered in self._inventory.shared]
+        selectors += [each.node_selector for _, each in needs.allocated] if isinstance(needs, Needs) else []
+        keys = {key for selector in selectors if selector for key in keys_of(selector.node_selector_terms)}
+        return ((ClusterEvent.NODE, key) for key in keys)
+
+    def should_requeue(self, pod: PodInfo, event: Event) -> bool:
+        if event.kind is ClusterEvent.POD_LEFT:  # one that is withdrawn gives back the devices that were picked for it
+            return bool(event.pod and event.pod.spec.resource_claims and not event.pod.spec.node_name)
+        if event.kind is ClusterEvent.ZONES and not self._is_required(pod):
+            return False
+        if event.node is None or isinstance(needs := self._needs(pod), Rejection) or needs.allocated:
+            return True  # this pod speaks for others like it, and may have gone or been placed
+        slot, screen = event.node.slot, Screen(self.cluster, needs)
+        return screen.failing() is not None or all(passes[slot] for (_, passes), _ in screen.checks())
+
+    def _needs(self, pod: PodInfo) -> Needs | Rejection:
+        if pod.annotations.get(ALIGNMENT_ANNOTATION, "preferred") not in ("preferred", "required"):
+            return Rejection(
+                f"the annotation {ALIGNMENT_ANNOTATION} must be preferred or required", "", Reason.UNSUPPORTED
+            )
+        return needs_of(pod, self.cluster)
+
+    def _is_required(self, pod: PodInfo) -> bool:
+        return pod.annotations.get(ALIGNMENT_ANNOTATION, self._args.device_alignment) == "required"
+
+    def _passing(self, pod: PodInfo, if_all_were_free: bool = False) -> Mask:
+        needs = self._needs(pod)
+        if isinstance(needs, Rejection) or self._selector_error(pod, needs, screen := Screen(self.cluster, needs)):
+            return mask_of(self.cluster.size, ())
+        passes = all_of(check for check, _ in screen.checks(if_all_were_free))
+        return self.cluster.present if passes is None else passes
+
+    def _selector_error(self, pod: PodInfo, needs: Needs, screen: Screen) -> Rejection | None:
+        """As in kube-scheduler it ends the whole attempt, if it occurs on a node that the other rules have left."""
+        if (failing := screen.failing()) is None:
+            return None
+        for mask in (self.cluster.present, *(rule.filter(pod) for rule in self._others)):
+            failing = failing if mask is None else failing & mask
+        nodes = (self.cluster.slots[slot] for slot in self.cluster.time_limit.checking(slots_of(failing)))
+        error = next(filter(None, (OnNode(self.cluster, needs, node).selector_error() for node in nodes)), "")
+        return Rejection(error) if error else None
+
+
+def _home(pod: PodInfo, node: NodeInfo) -> tuple[frozenset[int], bool]:
+    """The zones that the kubelet is expected to give the pod, and whether it can give no others."""
+    if not (
+        node.states and pod.demand.may_be_zoned and isinstance(fit := node.predict(pod.demand, bool(pod.group)), Fit)
+    ):
+        return frozenset(), True
+    state = node.states.expected
+    verdict = admit(state, pod.demand)
+    assert isinstance(verdict, Admitted)
+    return frozenset(state.machine.ids(main_zones(state, pod.demand, verdict))), verdict.zones == fit.zones
+
+
+def _misalignment(
+    outcome: Outcome, home: frozenset[int], is_sure: bool, is_required: bool, is_left_over: bool
+) -> Rejection | None:
+    if is_required and not is_sure:
+        return Rejection("the pod's zone depends on pods that are starting or leaving", "", Reason.WAITING_FOR_TOPOLOGY)
+    if is_required and outcome is Outcome.UNKNOWN:
+        return Rejection("the devices must be aligned, and neither their driver nor the agent gives their zone")
+    if (is_required or is_left_over) and outcome is Outcome.MISALIGNED:
+        return Rejection("the zone that the kubelet will pick lacks the devices", in_words(home))
+    return None

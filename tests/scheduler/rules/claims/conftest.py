@@ -1,0 +1,8 @@
+import pytest
+
+from tests.scheduler.rules.claims.site import Site
+
+
+@pytest.fixture
+def site():
+    return Site()
