@@ -11,13 +11,13 @@ from numafit.kube.client import Api
 from testbed import Cluster
 from testbed.api import Object
 
-from . import solo, updates, workloads
+from . import claims, solo, updates, workloads
 from .contenders import CEILING, KUBE_SCHEDULER, LEAST_ALLOCATED, NUMAFIT, performing
 from .race import Reporter, Result, race
 from .stage import ZONE_CPUS, Stage, each
 
 CASES = (
-    *("small", "gang", "idle", "mixed", "single", "spread", "reporter", "parked", "updates"),
+    *("small", "gang", "idle", "claims", "mixed", "single", "spread", "reporter", "parked", "updates"),
     *("different", "full", "start"),
 )
 
@@ -38,6 +38,12 @@ class Run:
             await _say(solo.gang(stage))
         if "idle" in cases:
             await _say(solo.waiting(stage))
+        if "claims" in cases:
+            await claims.publish(stage)
+            await self._compare(
+                f"{len(stage.nodes):,} nodes of 8 DRA devices, a claim for each pod", claims.pods(count)
+            )
+            await claims.withdraw(stage)
         await stage.grow_to(nodes)
         await self._on_empty_nodes()
         if {"different", "full", "start"} & set(cases):
@@ -87,11 +93,13 @@ class Run:
 
     async def _race(self, name: str, pods: Sequence[Object], reported: bool) -> Result:
         stage, reporter = self._stage, Reporter(self._stage)
+        await claims.create(stage, sum("resourceClaims" in each["spec"] for each in pods))
         reporting = asyncio.create_task(reporter.run())
         async with performing(stage, name) as contender:
             result = await race(stage, contender, pods, reporter if reported else None)
         reporting.cancel()
         await stage.clear(pods)
+        await claims.delete(stage)
         await reporter.undo()
         return result
 

@@ -109,8 +109,10 @@ async def reasons(stage: Stage, namespace: str) -> Counter[str]:
 
 
 async def _writes(stage: Stage) -> float:
-    """Of pods and events so far, as the API server counts them."""
+    """Of pods, events and claims so far, as the API server counts them."""
     lines = (await stage.api.request("GET", "/metrics")).decode().splitlines()
     counters = (line for line in lines if line.startswith("apiserver_request_total{"))
-    ours = (line for line in counters if 'resource="pods"' in line or 'resource="events"' in line)
-    return sum(float(line.rpartition(" ")[2]) for line in ours if 'verb="POST"' in line or 'verb="PATCH"' in line)
+    ours = (line for line in counters if any(f'resource="{r}"' in line for r in ("pods", "events", "resourceclaims")))
+    return sum(
+        float(line.rpartition(" ")[2]) for line in ours if any(f'verb="{v}"' in line for v in ("POST", "PATCH", "PUT"))
+    )

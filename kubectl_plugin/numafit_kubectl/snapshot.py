@@ -6,6 +6,7 @@ from pathlib import Path
 
 from numafit.errors import SetupError
 from numafit.kube.client import plural_of
+from numafit.kube.dra import DRA_PATHS
 from numafit.kube.objects import NODES_PATH
 from numafit_scheduler.simulation import Simulation
 
@@ -47,5 +48,6 @@ class Snapshot(Simulation):
 
     def gap_summaries(self) -> dict[Gap, str]:
         """One for each cause, since a user who may not list one collection is often denied several."""
-        gaps = dict(sorted(self.gaps.items()))
+        unneeded = () if any(pod.spec.resource_claims for pod in self.cluster.pods.values()) else DRA_PATHS
+        gaps = {path: gap for path, gap in sorted(self.gaps.items()) if path not in unneeded}
         return {gap: gap.of(*(path for path in gaps if gaps[path] is gap)) for gap in gaps.values()}

@@ -11,8 +11,9 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from testbed.claim_churn import offering_devices
 from testbed.cluster import Cluster
-from testbed.demo import burst, showcase
+from testbed.demo import burst, claims, showcase
 from testbed.demo.burst import BURST, GANG, Fate, State, Workload
 from testbed.demo.showcase import console
 from testbed.programs import command
@@ -39,7 +40,34 @@ def _compare(cluster: Cluster) -> int:
     ours = _round(cluster, "2. numafit, which sees the zones", "numafit")
     _heading("The zones now (kubectl numafit zones)")
     _show_zones(cluster)
+    with console.status("deleting those pods"):
+        burst.clear(cluster.api)
+    _compare_claims(cluster)
     return conclude(theirs, ours)
+
+
+def _compare_claims(cluster: Cluster) -> None:
+    _heading("3. GPUs through DRA claims")
+    _say(
+        f"Now a DRA driver offers four more GPUs in each zone, and each pod claims one beside {claims.CPUS} CPUs. No "
+        "kubelet refuses a GPU in the wrong zone here: the pod just runs slowly."
+    )
+    with console.status("waiting for the pods to run"), offering_devices(cluster):
+        theirs, ours = (claims.send(cluster, scheduler) for scheduler in ("default-scheduler", "numafit"))
+    table = _table("Pod", "kube-scheduler", "numafit")
+    for name in ours:
+        table.add_row(name, _whereabouts(theirs[name]), _whereabouts(ours[name]))
+    counts = (sum(not each.is_aligned for each in pods.values() if each) for pods in (theirs, ours))
+    table.add_row("Misaligned", *(f"{count} of {claims.COUNT}" for count in counts), style="bold")
+    console.print()
+    console.print(table)
+
+
+def _whereabouts(placed: claims.Placed | None) -> Text:
+    if placed is None:
+        return Text("not running", "yellow")
+    cpus, gpus = ("+".join(map(str, sorted(zones))) for zones in (placed.cpu_zones, placed.gpu_zones))
+    return Text(f"{placed.node}: CPUs in {cpus}, GPU in {gpus}", "green" if placed.is_aligned else "red")
 
 
 def conclude(theirs: Fates, ours: Fates) -> int:

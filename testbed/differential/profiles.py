@@ -11,12 +11,14 @@ SCORES = (
 FILTERS = (
     *("NodeUnschedulable", "TaintToleration", "NodeAffinity", "NodePorts", "NodeResourcesFit", "PodTopologySpread"),
     *("InterPodAffinity", "VolumeBinding", "VolumeZone", "VolumeRestrictions", "NodeVolumeLimits"),
+    "DynamicResources",
 )
 
 
 def profile(dice: Dice) -> Object:
     # The other volume rules rely on VolumeBinding to hold a pod whose claim is missing.
-    disabled = dice.rarely(0.25, *(name for name in FILTERS if name != "VolumeBinding"))
+    # Without DynamicResources numafit holds a pod that has claims, where kube-scheduler binds it to no purpose.
+    disabled = dice.rarely(0.25, *(name for name in FILTERS if name not in ("VolumeBinding", "DynamicResources")))
     weighted = dice.rarely(0.3, *(name for name in SCORES if name != disabled))
     args = {
         "NodeResourcesFit": dice.maybe(0.5, lambda: _fit(dice)),

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from testbed.api import MERGE_PATCH, Api, Object
+from testbed.claims import RESOURCE_API, claiming, exactly, resource_claim
 
-from . import pods, volumes
+from . import devices, pods, volumes
 from .dice import (
     GPU,
     HOSTNAME,
@@ -33,7 +34,10 @@ def furnish(api: Api) -> None:
     runtime = {"metadata": {"name": pods.RUNTIME_CLASS}, "handler": "runc", "overhead": overhead}
     api.request("POST", "/apis/node.k8s.io/v1/runtimeclasses", runtime)
     for name in NAMESPACES:
-        api.request("POST", f"{CORE}/namespaces", {"metadata": {"name": name}})
+        metadata = {"name": name, "labels": {"resource.kubernetes.io/admin-access": "true"}}
+        api.request("POST", f"{CORE}/namespaces", {"metadata": metadata})
+    for manifest in devices.classes():
+        api.request("POST", f"{RESOURCE_API}/deviceclasses", manifest)
 
 
 def path_of(pod: Object) -> str:
@@ -90,6 +94,29 @@ class World:
                     owner = _reference("v1", "Pod", pod) if self._dice.chance(0.9) else None
                     self._add_claim(f"{pod['metadata']['name']}-{volume['name']}", owner)
             yield pod
+
+    def claiming_probes(self, count: int) -> Iterator[Object]:
+        """Adds DRA devices, of which some are allocated, and then pods with claims. Most have no other constraint."""
+        dice, collection = self._dice, f"{RESOURCE_API}/namespaces/{_HOME}/resourceclaims"
+        allocated = []
+        for manifest in devices.slices(dice, self._nodes):
+            published = self._create(f"{RESOURCE_API}/resourceslices", manifest)
+            if dice.chance(0.4):
+                allocated.append(name := self._name("allocated"))
+                self._create(collection, resource_claim(name, exactly(adminAccess=True), namespace=_HOME))
+                self._patch(
+                    f"{collection}/{name}/status", {"status": without_nulls(devices.allocation(dice, published))}
+                )
+        for _ in range(count):
+            names = [self._name("claim") for _ in range(dice.choice([1, 1, 1, 2]))]
+            for name in names:  # kube-scheduler would never answer for a pod whose claim is missing
+                self._create(collection, devices.claim(dice, name, _HOME, is_alone=len(names) == 1))
+            names += dice.sample(allocated, min(len(allocated), dice.chance(0.12)))
+            manifest = pods.pod(dice, self._name("pod"), None, [], _HOME)
+            if dice.chance(0.8):
+                manifest["spec"] = {"containers": [{"name": "app", "image": "none"}]}
+            manifest["spec"]["schedulingGates"] = [{"name": _PIN}]
+            yield self._create(path_of(manifest).rpartition("/")[0], claiming(without_nulls(manifest), *names))
 
     def clear(self) -> None:
         for path in self._pinned:

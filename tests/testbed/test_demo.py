@@ -53,6 +53,7 @@ def test_kubelets_refuse_pods_from_kube_scheduler_and_none_from_numafit(launch):
     assert refused == output.count("TopologyAffinityError") > 0, output
     zones = output.partition("kubectl numafit zones")[2]
     assert all(node in zones for node in NODES), output
+    assert re.search(r"Misaligned +[1-8] of 8 +0 of 8", output), output
 
 
 def test_the_demo_fails_if_a_kubelet_refuses_a_pod_from_numafit(capsys):

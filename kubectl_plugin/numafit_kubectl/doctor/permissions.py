@@ -9,6 +9,7 @@ import msgspec
 
 from numafit.errors import SetupError
 from numafit.kube.client import Api, ApiError, group_of, plural_of
+from numafit.kube.dra import RESOURCE_CLAIMS_PATH
 from numafit.kube.objects import EVENTS_PATH, LEASES_PATH, NODES_PATH, POD_GROUPS_PATH, PODS_PATH, Fields
 from numafit.kube.storage import CLAIMS_PATH, VOLUMES_PATH
 from numafit.nrt import NRT_PATH
@@ -56,6 +57,7 @@ def scheduler_needs(feeds: Iterable[Feed], lease: str) -> list[Need]:
         Need("patch", POD_GROUPS_PATH, "status"),
         Need("patch", VOLUMES_PATH),
         Need("patch", CLAIMS_PATH),
+        *(Need("patch", RESOURCE_CLAIMS_PATH, subresource) for subresource in ("", "status", "binding")),
         Need("create", EVENTS_PATH),
         Need("create", LEASES_PATH, own_name=""),
         Need("get", LEASES_PATH, own_name=lease),

@@ -11,7 +11,7 @@ from numafit.quantity import parse_milli, parse_whole
 from numafit.resources import CPU, format_amount, is_memory
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import Result, counted, some_of
-from numafit_scheduler.simulation import Failure, Gang, Reason, Unit
+from numafit_scheduler.simulation import ALIGNMENT_ANNOTATION, Failure, Gang, Reason, Unit
 
 MAX_STEPS = 64  # amounts that are tried one by one; beyond that, by bisection
 MAX_CUTS = 3
@@ -48,7 +48,13 @@ class Remedies:
             return []
         # While a report is awaited, a pod that asks for less is no answer: it may fit as it is.
         cuts = [] if self._is_only_waiting() else sorted(self._cuts(), key=lambda cut: cut[0])[:MAX_CUTS]
-        return [*(remedy for _, remedy in cuts), *self._waivers(), *self._fewer_members(), *self._departures()]
+        return [
+            *(remedy for _, remedy in cuts),
+            *self._waivers(),
+            *self._unaligned(),
+            *self._fewer_members(),
+            *self._departures(),
+        ]
 
     def _is_only_waiting(self) -> bool:
         rejected = (part for diagnosis in self._failure.diagnoses[:1] for part in diagnosis.rejected)
@@ -132,6 +138,18 @@ class Remedies:
                 causes, names = (list(dict.fromkeys(each[part] for each in rejecting)) for part in (0, 1))
                 advice = _ADVICE[rule.name].format(nodes=some_of(names or nodes, 3))
                 yield Remedy("constraint", f"{advice} ({'; '.join(causes)})" if causes else advice, nodes)
+
+    def _unaligned(self) -> Iterator[Remedy]:
+        before = {pod: pod.annotations for pod in self._failure.pods if pod.claims}
+        try:
+            for pod, annotations in before.items():
+                pod.annotations = annotations | {ALIGNMENT_ANNOTATION: "preferred"}
+            nodes = self._nodes() if before else []
+        finally:
+            for pod, annotations in before.items():
+                pod.annotations = annotations
+        if nodes:
+            yield Remedy("constraint", f"Accept devices in another zone, with {ALIGNMENT_ANNOTATION}: preferred", nodes)
 
     def _fewer_members(self) -> Iterator[Remedy]:
         gang = self._unit

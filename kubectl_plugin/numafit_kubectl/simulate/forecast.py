@@ -20,6 +20,8 @@ class Landing(Result, frozen=True):
     pod: str
     node: str
     zones: Sequence[int]
+    devices: Sequence[str] = ()  # of its resource claims
+    device_alignment: str = ""
 
 
 class Shortfall(Result, frozen=True):
@@ -57,7 +59,11 @@ def forecast(snapshot: Snapshot, submission: Submission) -> Forecast:
 
 
 def _outcome(snapshot: Snapshot, workload: Workload, pods: list[PodInfo]) -> Outcome:
-    placed = [Landing(pod.name, pod.node, snapshot.zones[pod]) for pod in pods if pod in snapshot.zones]
+    placed = [
+        Landing(pod.name, pod.node, snapshot.zones[pod], *snapshot.devices_of(pod))
+        for pod in pods
+        if pod in snapshot.zones
+    ]
     waiting: dict[str, Shortfall] = {}
     for pod in pods:
         if failure := snapshot.failures.get(pod):
@@ -73,8 +79,12 @@ def _outcome(snapshot: Snapshot, workload: Workload, pods: list[PodInfo]) -> Out
 
 def _notes(submission: Submission, snapshot: Snapshot) -> Iterator[str]:
     for workload, pods in submission.workloads:
-        if pods and not pods[0].demand.may_be_zoned:
-            yield f'{workload.kind} "{workload.source.name}" gets no zone: it is not Guaranteed and has no device'
+        name, outcomes = f'{workload.kind} "{workload.source.name}"', Counter(snapshot.devices_of(p)[1] for p in pods)
+        if pods and not (pods[0].demand.may_be_zoned or pods[0].spec.resource_claims):
+            yield f"{name} gets no zone: it is not Guaranteed and has no device"
+        for outcome, what in (("misaligned", "are not aligned"), ("unknown", "have no known zone")):
+            if outcomes[outcome]:
+                yield f"{name} has {counted(outcomes[outcome], 'pod')} whose devices {what}"
     submitted = {pod for _, pods in submission.workloads for pod in pods}
     if others := [pod.key for pod in snapshot.zones if pod not in submitted]:
         yield f"room also goes to pods that are waiting already: {some_of(others, 3)}"

@@ -10,9 +10,11 @@ import msgspec
 from msgspec.structs import replace
 
 from numafit.errors import SetupError
+from numafit.kube.dra import RESOURCE_CLAIMS_PATH
 from numafit.kube.objects import PODS_PATH, NodeSelector, NodeSelectorTerm, Object, Pod, PodSpec, Requirement
 from numafit.kube.storage import CLAIMS_PATH
 from numafit_kubectl.saved.files import Saved
+from numafit_kubectl.simulate.claim_templates import ClaimTemplates
 from numafit_kubectl.simulate.defaults import Defaults, Json
 from numafit_kubectl.simulate.workloads import CONTROLLERS, Workload, read_workload, tolerate_as_daemon
 from numafit_kubectl.snapshot import Snapshot
@@ -20,7 +22,10 @@ from numafit_scheduler.simulation import Feed, PodInfo
 
 MAX_PODS = 150_000  # as many as Kubernetes supports in a cluster
 
-_NAMESPACED = ("PodGroup", "PodDisruptionBudget", "PersistentVolumeClaim", "LimitRange", "CSIStorageCapacity")
+_NAMESPACED = (
+    *("PodGroup", "PodDisruptionBudget", "PersistentVolumeClaim", "LimitRange", "CSIStorageCapacity"),
+    *("ResourceClaim", "ResourceClaimTemplate"),
+)
 
 
 class Submission:
@@ -34,7 +39,8 @@ class Submission:
         self.notes: list[str] = []
         snapshot.feeds += self._defaults.feeds()
         claims = Feed(CLAIMS_PATH, Object, lambda claim: self._claims.add(claim.metadata.key), self._claims.discard)
-        snapshot.feeds.append(claims)
+        self._templates = ClaimTemplates(snapshot)
+        snapshot.feeds += [claims, self._templates.feed()]
 
     def submit(self, objects: Sequence[Saved], namespace: str, replicas: int | None) -> None:
         workloads = [read_workload(saved, namespace) for saved in objects if (saved.group, saved.kind) in CONTROLLERS]
@@ -72,8 +78,11 @@ class Submission:
         return bool(feeds)
 
     def _put(self, path: str, fields: Json) -> None:
+        key = "{namespace}/{name}".format_map({"name": ""} | fields["metadata"])
+        if path == RESOURCE_CLAIMS_PATH and key in self._snapshot.claims.by_key:
+            return  # the one in the cluster may be allocated
         if path == CLAIMS_PATH:
-            if "{namespace}/{name}".format_map({"name": ""} | fields["metadata"]) in self._claims:
+            if key in self._claims:
                 return  # the one in the cluster may be bound
             fields["spec"] = msgspec.convert(fields.get("spec", {}), dict[str, Any])
             self._defaults.complete_claim(fields["spec"])
@@ -95,7 +104,7 @@ class Submission:
                 name = f"{stem}-{next(numbers)}"
             uid, created = self._identity().values()
             metadata = replace(model.metadata, name=name, uid=uid, creation_timestamp=created)
-            pod = self._with_claims(workload, Pod(metadata, spec))
+            pod = self._templates.with_claims(self._with_claims(workload, Pod(metadata, spec)))
             self._cluster.put_pod(pod)
             pods.append(self._cluster.pods[metadata.key])
         return pods

@@ -6,6 +6,7 @@ from typing import Literal
 
 from numafit.bits import format_list
 from numafit.errors import SetupError
+from numafit.kube.dra import RESOURCE_CLAIMS_PATH, SLICES_PATH
 from numafit.kube.objects import NODES_PATH, PODS_PATH, Requirement
 from numafit.nrt import NRT_PATH, Report
 from numafit.resources import CPU
@@ -13,9 +14,9 @@ from numafit.zones import Holding, Machine, NodeState
 from numafit_kubectl.snapshot import Snapshot
 from numafit_kubectl.terminal import Result
 from numafit_kubectl.zones.largest import Size, largest_pods
-from numafit_scheduler.simulation import Cause, NodeInfo, is_api_uid
+from numafit_scheduler.simulation import Cause, NodeInfo, is_api_uid, stock_of
 
-COLLECTIONS = (NODES_PATH, NRT_PATH, PODS_PATH)
+COLLECTIONS = (NODES_PATH, NRT_PATH, PODS_PATH, SLICES_PATH, RESOURCE_CLAIMS_PATH)
 
 
 class Room(Result, frozen=True):
@@ -89,7 +90,7 @@ def require_nodes(snapshot: Snapshot, names: Sequence[str]) -> None:
 
 
 def _node_zones(snapshot: Snapshot, node: NodeInfo) -> NodeZones:
-    report, remarks = node.ledger.report, list(_remarks(node))
+    report, remarks = node.ledger.report, list(_remarks(snapshot, node))
     if report is None:
         return NodeZones(node.name, False, remarks)
     state = node.states.expected if node.states else report.state
@@ -99,18 +100,22 @@ def _node_zones(snapshot: Snapshot, node: NodeInfo) -> NodeZones:
         node.states is not None,
         remarks,
         _settings(state.machine),
-        _zones(state),
+        _zones(snapshot, node, state),
         sorted(_holders(node, report, knows_pods), key=lambda holder: (not holder.zones, holder.zones, holder.pod)),
         largest_pods(node, snapshot.free(node)),
     )
 
 
-def _remarks(node: NodeInfo) -> Iterator[str]:
+def _remarks(snapshot: Snapshot, node: NodeInfo) -> Iterator[str]:
     if node.distrust:
         yield f"takes no zoned pods: {node.distrust}"
     if node.cordoned:
         yield "cordoned"
     if report := node.ledger.report:
+        usable, _ = stock_of(snapshot.cluster, node)
+        for driver, count in usable.in_node.items():
+            if count > sum(usable.by_zone.get(driver, ())):
+                yield f"some devices of {driver} have no known zone, and are not shown"
         if not report.names_pods:
             yield "its NRT is another exporter's, which does not say who holds what"
         if report.inexact:
@@ -123,11 +128,14 @@ def _settings(machine: Machine) -> Settings:
     return Settings(policy.topology, policy.scope, *managers, dict(policy.topology_options + policy.cpu_options))
 
 
-def _zones(state: NodeState) -> list[Zone]:
-    return [
-        Zone(zone_id, {r: Room(a.capacity, a.allocatable, a.available) for r, a in state.amounts(zone).items()})
-        for zone, zone_id in enumerate(state.machine.zone_ids)
-    ]
+def _zones(snapshot: Snapshot, node: NodeInfo, state: NodeState) -> list[Zone]:
+    """DRA devices are listed under the name of their driver."""
+    (usable, free), zones = stock_of(snapshot.cluster, node), []
+    for zone, zone_id in enumerate(state.machine.zone_ids):
+        rooms = {r: Room(a.capacity, a.allocatable, a.available) for r, a in state.amounts(zone).items()}
+        counts = ((driver, each[zone], free.by_zone[driver][zone]) for driver, each in usable.by_zone.items())
+        zones.append(Zone(zone_id, rooms | {driver: Room(n, n, left) for driver, n, left in counts if n}))
+    return zones
 
 
 def _holders(node: NodeInfo, report: Report, knows_pods: bool) -> Iterator[Holder]:
