@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from numafit.admission.budget import Budget, OutOfSteps
 from numafit.bits import union
@@ -81,9 +82,7 @@ def _cannot_fill_every_zone(state: NodeState, demands: Sequence[Demand], needs: 
     by_pod = machine.policy.scope is Scope.POD
     requests = Counter(each for demand in demands for each in ([demand.pod] if by_pod else demand.containers))
     budget.spend(len(zones) * (8 + len(state.free_devices) + len(requests) * len(needs) // 4))
-    amounts = [state.amounts(zone) for zone in zones]
-    free = {r: [each[r].available if r in each else 0 for each in amounts] for r in needs}
-    whole = {r: max([1, *(each[r].allocatable for each in amounts if r in each)]) for r in needs}
+    free, whole = _free_and_whole(state, tuple(needs))
     total, least = 0.0, float("inf")
     for request, count in requests.items():
         if asked := _asked(request, needs):
@@ -91,6 +90,14 @@ def _cannot_fill_every_zone(state: NodeState, demands: Sequence[Demand], needs: 
             spare = sum([max(0, min([(free[r][zone] - need + 1) / whole[r] for r, need in asked])) for zone in zones])
             total, least = total + count * size, min(least, size + spare)
     return total + _ROUNDING < least
+
+
+@lru_cache(64)
+def _free_and_whole(state: NodeState, resources: tuple[str, ...]) -> tuple[dict[str, list[int]], dict[str, int]]:
+    """What each zone has free, and what the largest has. A burst asks this of one report again and again."""
+    amounts = [state.amounts(zone) for zone in range(len(state.groups))]
+    free = {r: [each[r].available if r in each else 0 for each in amounts] for r in resources}
+    return free, {r: max([1, *(each[r].allocatable for each in amounts if r in each)]) for r in resources}
 
 
 def _keeps_to_one_zone(machine: Machine, needs: Counter[str]) -> bool:

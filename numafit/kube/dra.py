@@ -22,7 +22,14 @@ MAX_ZONE_ID = 1023  # the kernel's limit
 
 # A name without a domain is in that of the device's driver.
 _ZONE_NAMES = ("resource.kubernetes.io/numaNode", "numaNode", "numa", "dra.net/numaNode", "dra.cpu/numaNodeID")
-_ADDRESS_NAMES = ("resource.kubernetes.io/pciBusID", "pciBusID", "pcieBusID", "pciAddress", "pciAddr", "dra.net/pciAddress")
+_ADDRESS_NAMES = (
+    "resource.kubernetes.io/pciBusID",
+    "pciBusID",
+    "pcieBusID",
+    "pciAddress",
+    "pciAddr",
+    "dra.net/pciAddress",
+)
 _ROOT_NAME = "resource.kubernetes.io/pcieRoot"
 _BUS = re.compile(r"(?:pci|0000(?=[0-9a-f]{4}:))?([0-9a-f]{4,8}:[0-9a-f]{2})(?::.*)?")
 

@@ -79,6 +79,7 @@ class Selections(Index):
             node = self.cluster.slots.get(slot)
             counts[:, slot] = self._count(selection, self._inventory.local.get(node.name, []) if node else [], node)
             outdated.remove(slot)
+        selection.outdated = set()  # one that has once been large is slow to go through
         for offered in self.cluster.time_limit.checking(self._inventory.shared):
             if any(numbers := self._count(selection, [offered], None)):
                 selector = offered.node_selector

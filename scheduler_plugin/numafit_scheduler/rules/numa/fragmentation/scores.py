@@ -1,5 +1,7 @@
 """LeastFragmentation: the fewest zones first, and then the node on which the pod destroys the least worth."""
 
+from functools import reduce
+
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
@@ -52,12 +54,12 @@ class LeastFragmentation:
         packed = feasible if takes_devices(demand.pod) else landing.zoned  # devices that have no zone are worth as much
         pinned = columns.trusted & self._alignment.zoned(((CPU, 1),)) if demand.pod.cpus else columns.trusted
         losses, precedence = self._worth.lost_to(demand), self._worth.precedence(demand)
-        in_zone = np.add.reduce(precedence[1:] * landing.zone, dtype=np.int8)
-        steps = (in_zone + precedence[0] * ~np.logical_or.reduce(landing.zone)) * np.int16(PRECEDENCE)
+        in_zone = reduce(np.add, precedence[1:] * landing.zone)
+        steps = (in_zone + precedence[0] * ~reduce(np.logical_or, landing.zone)) * np.int16(PRECEDENCE)
         steps += landing.width * np.int16(ZONE)
         steps += ~pinned * np.int8(NOT_PINNED) + columns.in_doubt * np.int8(IN_DOUBT)
         total = steps * float(STEP)
-        total += losses[0] * packed + np.add.reduce(losses[1:] * landing.zone)
+        total += losses[0] * packed + reduce(np.add, losses[1:] * landing.zone)
         return Costs(total, landing.width, landing.zoned, packed)
 
     def keep_replicas_apart(self, pod: PodInfo, costs: Costs) -> None:

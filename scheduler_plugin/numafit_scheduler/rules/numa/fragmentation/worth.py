@@ -43,7 +43,7 @@ class Worth(Index):
         self._flags: Table[str] = cluster.table(False, np.bool_)
         self._totals, self._columns = cluster.index(Totals), cluster.index(ZoneColumns)
         self._described: dict[int, Rooms] = {}
-        self._changed: set[int] = set()
+        self._changed: dict[int, None] = {}  # the slots. A set that has once been large is slow to pop from
         self._agents: dict[int, set[PodInfo]] = {}  # every node has these, so they do not make it used
         cluster.index(Inventory).listeners.append(self._devices_changed)
 
@@ -82,7 +82,7 @@ class Worth(Index):
     def node_changed(self, node: NodeInfo, fields: Set[str]) -> None:
         if ALLOCATABLE in fields or EXISTS in fields:
             self._described.pop(node.slot, None)
-            self._changed.add(node.slot)
+            self._changed[node.slot] = None
 
     def ledger_reviewed(self, node: NodeInfo, has_news: bool) -> None:
         """Or the first pod would pay for measuring the whole cluster."""
@@ -90,15 +90,15 @@ class Worth(Index):
             self._catch_up()
 
     def states_changed(self, node: NodeInfo) -> None:
-        self._changed.add(node.slot)
+        self._changed[node.slot] = None
 
     def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:
-        self._changed.add(node.slot)
+        self._changed[node.slot] = None
         if pod.is_node_agent and pod.demand.may_be_zoned:
             self._agents.setdefault(node.slot, set()).add(pod)
 
     def pod_removed(self, pod: PodInfo, node: NodeInfo) -> None:
-        self._changed.add(node.slot)
+        self._changed[node.slot] = None
         if node.slot in self._agents:
             self._agents[node.slot].discard(pod)
 
@@ -108,12 +108,12 @@ class Worth(Index):
 
     def _catch_up(self) -> None:
         while self._changed:
-            if node := self.cluster.slots.get(self._changed.pop()):
+            if node := self.cluster.slots.get(self._changed.popitem()[0]):
                 self._measure(node)
 
     def _devices_changed(self, node_name: str) -> None:
         if node := self.cluster.nodes.get(node_name):
-            self._changed.add(node.slot)
+            self._changed[node.slot] = None
 
     def _measure(self, node: NodeInfo) -> None:
         slot, state, totals = node.slot, node.states.expected if node.states else None, self._totals.free
