@@ -154,7 +154,7 @@ def started(nodes: int) -> Iterator[Cluster]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m testbed.claim_churn", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--pods", type=int, default=300)
+    parser.add_argument("--pods", type=int, default=450)
     options = parser.parse_args()
     with started(nodes=3) as cluster:
         tally = churn(cluster, options.seed, options.pods)

@@ -38,6 +38,22 @@ def test_zones_shows_each_drivers_free_devices_in_their_zones(world):
     assert "FREE GPU.EXAMPLE.COM" in world.run("zones").out
 
 
+def test_the_summary_counts_claimed_devices_as_stranded_beside_too_few_cpus(world):
+    add_gpu_node(world, "n1", 2, 3)
+    run_with(world, "train", "gpu-0")
+
+    def summary():
+        each = world.run("zones", "-o", "json").json["summary"][DRIVER]
+        return each["allocatable"], each["free"], each["causes"]["lacks_cpu"]
+
+    assert summary() == (5, 4, 0)
+    for name, cpus in {"a": 13, "b": 15}.items():
+        world.running(guaranteed(name, cpus), "n1")
+    assert summary() == (5, 4, 4)
+    world.add(resource_claim("small", exactly()), claiming(guaranteed("waiting", 1), "small"))
+    assert summary() == (5, 4, 0)
+
+
 def test_explain_names_the_request_and_the_pod_that_holds_the_devices(world):
     add_gpu_node(world, "n1", 2, 0)
     run_with(world, "train", "gpu-0")

@@ -6,7 +6,7 @@ from typing import Literal
 
 from numafit.bits import format_list
 from numafit.errors import SetupError
-from numafit.kube.dra import RESOURCE_CLAIMS_PATH, SLICES_PATH
+from numafit.kube.dra import DEVICE_CLASSES_PATH, RESOURCE_CLAIMS_PATH, SLICES_PATH
 from numafit.kube.objects import NODES_PATH, PODS_PATH, Requirement
 from numafit.nrt import NRT_PATH, Report
 from numafit.resources import CPU
@@ -16,7 +16,7 @@ from numafit_kubectl.terminal import Result
 from numafit_kubectl.zones.largest import Size, largest_pods
 from numafit_scheduler.simulation import Cause, NodeInfo, is_api_uid, stock_of
 
-COLLECTIONS = (NODES_PATH, NRT_PATH, PODS_PATH, SLICES_PATH, RESOURCE_CLAIMS_PATH)
+COLLECTIONS = (NODES_PATH, NRT_PATH, PODS_PATH, SLICES_PATH, DEVICE_CLASSES_PATH, RESOURCE_CLAIMS_PATH)
 
 
 class Room(Result, frozen=True):

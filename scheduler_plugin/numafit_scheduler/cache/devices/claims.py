@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
+from numafit.demand import Amounts
 from numafit.kube.dra import RESOURCE_CLAIMS_PATH, Allocation, Consumer, ResourceClaim
 from numafit_scheduler.cache.cluster import ClusterState, Index
 from numafit_scheduler.cache.devices.inventory import Inventory
@@ -49,6 +50,12 @@ class Claims(Index):
     def allocation_of(self, claim: ClaimInfo) -> Allocation | None:
         """Or else the one that is planned for another pod which shares the claim."""
         return claim.allocation or next((use.allocation for use in self._uses.get(claim.uid, ())), None)
+
+    def given_to(self, pod: PodInfo) -> Amounts:
+        """How many devices of each driver the pod's claims have."""
+        claims = filter(None, map(self.by_key.get, pod.claims or ()))
+        drivers = [device[0] for claim in claims for device in held_by(claim.allocation)]
+        return tuple((driver, drivers.count(driver)) for driver in dict.fromkeys(drivers))
 
     def count_uses(self, claim: ClaimInfo) -> int:
         return len(self._uses.get(claim.uid, ()))

@@ -13,7 +13,7 @@ from numafit_scheduler.cache.columns import Numbers, Table
 from numafit_scheduler.cache.devices.claims import Claims
 from numafit_scheduler.cache.devices.inventory import Inventory, Slice, zone_of
 from numafit_scheduler.cache.devices.records import Device, Option
-from numafit_scheduler.cache.devices.selectors import selector_of
+from numafit_scheduler.cache.devices.selectors import selector_of, uncompiled
 from numafit_scheduler.cache.indexes.node_labels import NodeLabels
 from numafit_scheduler.cache.node import EXISTS, NodeInfo
 from numafit_scheduler.pod import PodInfo
@@ -49,7 +49,7 @@ class Selection:
                 elif answer is not False:
                     found.errors[device] = answer
             self._matches[offered] = found
-            self.drivers[offered.pool[0]] += bool(found.devices)
+            self.drivers.update([offered.pool[0]] if found.devices else ())
         return found
 
 
@@ -91,7 +91,9 @@ class Selections(Index):
         """How many devices of each driver the pod will most likely take, for packing."""
         wanted: Counter[str] = Counter()
         for option in self._first_options(pod):
-            if not option.admin_access and (drivers := self.of(option).drivers.most_common(1)):
+            if not (selection := self.of(option)).drivers:
+                self.counts(selection)
+            if not option.admin_access and (drivers := selection.drivers.most_common(1)):
                 wanted[drivers[0][0]] += option.count or 1
         return tuple(wanted.items())
 
@@ -110,9 +112,11 @@ class Selections(Index):
                 selection.outdated.add(node.slot)
 
     def _first_options(self, pod: PodInfo) -> Iterator[Option]:
+        classes = self._inventory.classes
         for key in pod.claims or ():
             if (claim := self._claims.by_key.get(key)) and not self._claims.allocation_of(claim):
-                yield from (each[0] for each in claim.spec.requests if each[0].device_class in self._inventory.classes)
+                options = (each[0] for each in claim.spec.requests if each[0].device_class in classes)
+                yield from (o for o in options if not uncompiled(classes[o.device_class].selectors + o.selectors))
 
     def _count(self, selection: Selection, slices: list[Slice], node: NodeInfo | None) -> list[int]:
         counts, is_free = [0] * (FIRST_ZONE + MAX_ZONES), self._claims.is_free

@@ -78,6 +78,11 @@ def selector_of(expression: str) -> Selector:
     return Selector(expression)
 
 
+def uncompiled(expressions: tuple[str, ...]) -> str:
+    """The problem of the first that cannot be compiled, if any."""
+    return next(filter(None, (selector_of(expression).problem for expression in expressions)), "")
+
+
 def _plain_reads(expression: str) -> list[tuple[str, str]] | None:
     """The attributes and capacities that it reads. None unless it names each of them outright."""
     reads = _PLAIN_READ.findall(expression)

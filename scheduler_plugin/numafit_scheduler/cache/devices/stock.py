@@ -1,9 +1,12 @@
 """How many DRA devices of each driver a node has, and in which zones."""
 
 from collections import Counter
+from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from numafit.demand import Amounts, Demand
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.devices.claims import Claims
 from numafit_scheduler.cache.devices.inventory import Inventory, zone_of
@@ -41,3 +44,11 @@ def stock_of(cluster: ClusterState, node: NodeInfo) -> tuple[Stock, Stock]:
         return Stock(in_node, {driver: tuple(counts[driver, zone] for zone in zone_ids) for driver in zoned})
 
     return stock(usable), stock(free)
+
+
+@lru_cache(1024)
+def with_claimed(demand: Demand, claimed: Amounts) -> Demand:
+    """For measuring fragmentation, where each driver's devices are a resource like any other."""
+    return replace(
+        demand, totals=demand.totals + claimed, pod=replace(demand.pod, devices=demand.pod.devices + claimed)
+    )

@@ -9,7 +9,7 @@ from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.devices.claims import Claims
 from numafit_scheduler.cache.devices.inventory import Inventory
 from numafit_scheduler.cache.devices.records import ClaimInfo, Option
-from numafit_scheduler.cache.devices.selectors import selector_of
+from numafit_scheduler.cache.devices.selectors import uncompiled
 from numafit_scheduler.framework.rule import Reason, Rejection
 from numafit_scheduler.pod import PodInfo
 
@@ -52,15 +52,11 @@ def _fault(claim: ClaimInfo, inventory: Inventory) -> Rejection | None:
     for option in (option for options in claim.spec.requests for option in options):
         if (device_class := inventory.classes.get(option.device_class)) is None:
             return Rejection(f'the device class "{option.device_class}" does not exist')
-        if problem := device_class.problem or _uncompiled(device_class.selectors):
+        if problem := device_class.problem or uncompiled(device_class.selectors):
             return Rejection(f'the device class "{option.device_class}" {problem}', reason=Reason.UNSUPPORTED)
-        if problem := _uncompiled(option.selectors):
+        if problem := uncompiled(option.selectors):
             return _about(claim.key, problem, Reason.UNSUPPORTED)
     return None
-
-
-def _uncompiled(expressions: tuple[str, ...]) -> str:
-    return next(filter(None, (selector_of(expression).problem for expression in expressions)), "")
 
 
 def _about(key: str, what: str, reason: Reason) -> Rejection:

@@ -4,13 +4,12 @@ from functools import reduce
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
-from numafit.demand import Amounts, Demand
 from numafit.resources import CPU
 from numafit_scheduler.cache.cluster import ClusterState
 from numafit_scheduler.cache.columns import Mask, Numbers
 from numafit_scheduler.cache.devices.selections import Selections
+from numafit_scheduler.cache.devices.stock import with_claimed
 from numafit_scheduler.cache.indexes.selection import Selection
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo
@@ -48,7 +47,7 @@ class LeastFragmentation:
         demand, columns = pod.demand, self._columns
         landing = self._alignment.estimate(demand, feasible) if demand.may_be_zoned else None
         if pod.claims and (claimed := self._selections.wanted_by(pod)):
-            demand, landing = _with_devices(demand, claimed), landing or self._alignment.nowhere()
+            demand, landing = with_claimed(demand, claimed), landing or self._alignment.nowhere()
         if landing is None:
             return None
         packed = feasible if takes_devices(demand.pod) else landing.zoned  # devices that have no zone are worth as much
@@ -76,10 +75,3 @@ class LeastFragmentation:
         """What the admission model adds to a node's estimate."""
         width = exact_width(node.states.expected, pod.demand) if node.states else None
         return STEP * ZONE * (width - int(costs.width[node.slot])) if width else 0
-
-
-def _with_devices(demand: Demand, claimed: Amounts) -> Demand:
-    """For the measure of worth, each DRA driver's devices are a kind like any other."""
-    return replace(
-        demand, totals=demand.totals + claimed, pod=replace(demand.pod, devices=demand.pod.devices + claimed)
-    )

@@ -12,7 +12,10 @@ from msgspec import Struct
 from numafit.demand import Amounts, Demand
 from numafit.resources import CPU, MEMORY, PODS, is_memory
 from numafit_scheduler.cache.cluster import ClusterState, Index
-from numafit_scheduler.cache.columns import Mask, Numbers, mask_of
+from numafit_scheduler.cache.columns import Mask, Numbers, Table, mask_of
+from numafit_scheduler.cache.devices.claims import Claims
+from numafit_scheduler.cache.devices.selections import Selections
+from numafit_scheduler.cache.devices.stock import stock_of, with_claimed
 from numafit_scheduler.cache.indexes.totals import Totals
 from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.pod import PodInfo
@@ -56,32 +59,45 @@ class Stranding(Index):
     def __init__(self, cluster: ClusterState) -> None:
         super().__init__(cluster)
         cluster.index(Alignment)
+        self._claims, self._selections = cluster.index(Claims), cluster.index(Selections)
         pods = (pod for node in cluster.nodes.values() for pod in node.pods)
-        self._running = dict(Counter(pod.demand for pod in pods if not pod.is_node_agent))
+        self._running = dict(Counter(pod.demand for pod in pods if _is_counted(pod)))
 
     def pod_added(self, pod: PodInfo, node: NodeInfo) -> None:
-        if not pod.is_node_agent:
+        if _is_counted(pod):
             self._running[pod.demand] = self._running.get(pod.demand, 0) + 1
 
     def pod_removed(self, pod: PodInfo, node: NodeInfo) -> None:
-        if not pod.is_node_agent and (left := self._running.pop(pod.demand) - 1):
+        if _is_counted(pod) and (left := self._running.pop(pod.demand) - 1):
             self._running[pod.demand] = left
 
     def on(self, nodes: Iterable[NodeInfo]) -> dict[str, Stranded]:
         """For those of these nodes that have a report. It judges by amounts, and ignores taints and selectors."""
         if not (nodes := [node for node in nodes if node.exists and node.ledger.report]):
             return {}
-        pending = Counter([pod.demand for pod in self.cluster.pods.values() if not pod.node and pod.pending])
-        survey, waiting, running = _Survey(self.cluster, nodes), _by_resource(pending), _by_resource(self._running)
+        pending, placed = Counter[Demand](), Counter(self._running)
+        for pod in [pod for pod in self.cluster.pods.values() if pod.claims or not pod.node]:
+            if pod.pending:
+                pending[with_claimed(pod.demand, self._selections.wanted_by(pod)) if pod.claims else pod.demand] += 1
+            elif pod.node and not (pod.finished or pod.is_node_agent):
+                placed[with_claimed(pod.demand, self._claims.given_to(pod))] += 1
+        survey, waiting, running = _Survey(self.cluster, nodes), _by_resource(pending), _by_resource(placed)
         return {
             r: survey.look_at(r, {*_commonest(waiting[r], 1), *_commonest(running[r], TYPICAL_SHARE)})
-            for r in _resources(nodes)
+            for r in (*_resources(nodes), *sorted(survey.drivers)[:MAX_RESOURCES])
         }
 
 
 class _Survey:
     def __init__(self, cluster: ClusterState, nodes: Sequence[NodeInfo]) -> None:
-        self._totals, self._columns = cluster.index(Totals), cluster.index(ZoneColumns)
+        totals, self._columns = cluster.index(Totals), cluster.index(ZoneColumns)
+        self.drivers: Table[str] = Table(0, np.float64, cluster.size)  # how many DRA devices each node has of each
+        unclaimed: Table[str] = Table(0, np.float64, cluster.size)
+        for node in nodes:
+            for table, stock in zip((self.drivers, unclaimed), stock_of(cluster, node), strict=True):
+                for driver, count in stock.in_node.items():
+                    table[driver][node.slot] = count
+        self._allocatable, self._free = {**totals.allocatable, **self.drivers}, {**totals.free, **unclaimed}
         self._alignment, self._present = cluster.index(Alignment), cluster.present
         self._counted = mask_of(cluster.size, (node.slot for node in nodes))
         self._available = self._columns.trusted & mask_of(cluster.size, (n.slot for n in nodes if not n.cordoned))
@@ -89,8 +105,8 @@ class _Survey:
 
     def look_at(self, resource: str, sizes: Iterable[_Size]) -> Stranded:
         unit, causes = 1000 if resource == CPU else 1, list(Cause)
-        allocatable = self._totals.allocatable[resource] * self._counted / unit
-        free = self._totals.free[resource].clip(0) * self._counted / unit
+        allocatable = self._allocatable.get(resource, 0) * self._counted / unit
+        free = np.maximum(self._free.get(resource, 0), 0) * self._counted / unit
         passed: Numbers = np.zeros(self._columns.free.shape, np.int8)
         for size in sizes:
             passed = np.maximum(passed, self._tests_passed(resource, size))
@@ -124,18 +140,23 @@ class _Survey:
         """The nodes that offer all that the pod asks for, unless it is too large for every node."""
         offering = holding = self._present
         for resource, amount in size.totals:
-            allocatable = self._totals.allocatable.get(resource, 0)
+            allocatable = self._allocatable.get(resource, 0)
             offering, holding = offering & (allocatable > 0), holding & (allocatable >= float(amount))
         return offering & holding.any()
 
     def _has_enough(self, size: _Size) -> dict[str, Mask]:
         """By resource: the zones that have it for such a pod, alone or together with the node's other zones."""
-        free = self._totals.free
+        free = self._free
         enough = {r: free[r] >= float(n) if r in free else np.zeros_like(self._counted) for r, n in size.totals}
         may_span = self._alignment.may_span(size.in_one_zone)
         for resource, need in size.in_one_zone:
             enough[resource] = (self._alignment.fits(((resource, need),)) | may_span) & enough.get(resource, True)
         return enough
+
+
+def _is_counted(pod: PodInfo) -> bool:
+    """The size of a pod with resource claims is known only from those, so it is looked up when it is needed."""
+    return not (pod.is_node_agent or pod.spec.resource_claims)
 
 
 def _resources(nodes: Sequence[NodeInfo]) -> list[str]:
