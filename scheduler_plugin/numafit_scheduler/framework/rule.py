@@ -66,6 +66,9 @@ class Rule:
     args_type: ClassVar[type[Args]] = Args
     event_kinds: ClassVar[frozenset[EventKind]] = frozenset()  # those that can change its answer
     counts_room: ClassVar[bool] = False  # it rejects only for lack of room, so its events wake the pods that then fit
+    asks_again: ClassVar[bool] = (
+        False  # `should_requeue` is asked again at a pod's turn, when others may have come first
+    )
     assumes: ClassVar[bool] = False  # `confirm` may return an Assumption
     is_local: ClassVar[bool] = True  # a pod on one node cannot change the answer for another node
 

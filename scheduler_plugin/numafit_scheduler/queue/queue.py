@@ -16,6 +16,7 @@ from numafit_scheduler.gangs.gang import Gang
 from numafit_scheduler.planning.planner import Failure, Plan, Planner
 from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.queue.active import ActiveQueue
+from numafit_scheduler.queue.subscriptions import Chance
 from numafit_scheduler.queue.unschedulable import UnschedulablePool
 
 MAX_FREED_NODES = 8  # beyond this many nodes, an attempt is cheaper than looking at each
@@ -46,7 +47,9 @@ class Queue:
         self.deferred: set[Unit] = set()  # woken, but backing off
         self._unprompted: dict[Unit, bool] = {}  # woken by the safety net alone
         self.queued_pods: WeakKeyDictionary[PodInfo, QueuedPod] = WeakKeyDictionary()
-        self._freed_on: dict[Unit, list[NodeInfo]] = {}  # for those that were woken by room alone: where it came free
+        self._freed_on: dict[
+            Unit, list[NodeInfo | Chance]
+        ] = {}  # for those that were woken by room alone: where it came free
         self._not_before: dict[Unit, float] = {}
         self._alarms: dict[Unit, float] = {}  # when each is to be woken
         self._timers: list[tuple[float, int, Unit]] = []  # a heap of those, and of some that have been called off
@@ -65,7 +68,7 @@ class Queue:
             elif self._freed_on and event.pod and event.kind is ClusterEvent.POD_ARRIVED:
                 # Room that a lesser pod has taken can be had by evicting it, so its loss must not call off the attempt.
                 for unit in self.pool.preemptors.outranking(event.pod):
-                    if event.node in self._freed_on.get(unit, ()):
+                    if event.node in [f.node if isinstance(f, Chance) else f for f in self._freed_on.get(unit, ())]:
                         del self._freed_on[unit]
         woken = list(self.pool.woken_by(events))
         patient = {unit for unit in dict(woken) if self._has_many_victims_to_await(unit)}
@@ -119,7 +122,7 @@ class Queue:
         self.active.remove(unit)
         self.wake(unit)
 
-    def wake(self, unit: Unit, node: NodeInfo | None = None) -> None:
+    def wake(self, unit: Unit, node: NodeInfo | Chance | None = None) -> None:
         self._unprompted.pop(unit, None)
         if node and unit not in self.active:
             self._freed_on[unit] = [node]

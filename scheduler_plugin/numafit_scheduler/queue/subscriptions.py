@@ -4,11 +4,13 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from copy import copy
 
 from numafit_scheduler.cache.events import Event, Topic, Unit
+from numafit_scheduler.cache.node import NodeInfo
 from numafit_scheduler.cache.time_limit import TimeLimit
 from numafit_scheduler.framework.rule import Rule
 from numafit_scheduler.pod import PodInfo
 
 ALL_NODES = -1
+MAX_CHANCES = 4  # for one group from one batch of events. With more, its pods are simply tried
 ASKING_SECONDS = 0.05  # of CPU time for one batch of events. Whoever has not been asked by then is woken
 
 
@@ -18,6 +20,19 @@ class _Group:
     def __init__(self, rule: Rule, pod: PodInfo) -> None:
         self.rule, self.pod = rule, copy(pod)  # the pod itself may change, and leave the group
         self.units: dict[Unit, int] = {}  # with a bit for each node on which the rule stood in the way
+
+
+class Chance:
+    """What an event on one node offers to a group's pods. The first of them may take it, and the rest then stay."""
+
+    def __init__(self, rule: Rule, event: Event, node: NodeInfo) -> None:
+        self._rule, self._event, self.node = rule, event, node
+        self._answer = node.revision, True
+
+    def lasts(self, pod: PodInfo) -> bool:
+        if self._answer[0] != self.node.revision:
+            self._answer = self.node.revision, self._rule.should_requeue(pod, self._event)
+        return self._answer[1]
 
 
 class Subscriptions:
@@ -51,16 +66,31 @@ class Subscriptions:
             if not self._groups[rule][key].units:
                 del self._groups[rule][key]
 
-    def woken_by(self, events: Sequence[Event]) -> Iterator[Unit]:
+    def woken_by(self, events: Sequence[Event]) -> Iterator[tuple[Unit, Chance | None]]:
         for topic in {(event.kind, key): None for event in events for key in event.keys} if self._by_topic else ():
-            yield from self._by_topic.get(topic, ())
+            yield from ((unit, None) for unit in self._by_topic.get(topic, ()))
         until = None
         for rule, groups in self._groups.items():
             if groups and (relevant := [event for event in events if event.kind in rule.event_kinds]):
                 until = until or self._time_limit.cpu_clock() + ASKING_SECONDS
                 for group in groups.values():
-                    if nodes := self._helped_on(group, relevant, until):
-                        yield from (unit for unit, rejected in group.units.items() if rejected & nodes)
+                    if rule.asks_again and isinstance(pod := next(iter(group.units)), PodInfo):
+                        yield from self._with_chances(group, pod, relevant, until)
+                    elif nodes := self._helped_on(group, relevant, until):
+                        yield from ((unit, None) for unit, rejected in group.units.items() if rejected & nodes)
+
+    def _with_chances(
+        self, group: _Group, pod: PodInfo, events: Sequence[Event], until: float
+    ) -> Iterator[tuple[Unit, Chance | None]]:
+        chances: list[Chance | None] = []
+        for event in events:
+            is_late = len(chances) == MAX_CHANCES or self._time_limit.cpu_clock() > until
+            if is_late or group.rule.should_requeue(pod, event):
+                if is_late or event.node is None:
+                    chances = [None]
+                    break
+                chances.append(Chance(group.rule, event, event.node))
+        return ((unit, chance if isinstance(unit, PodInfo) else None) for chance in chances for unit in group.units)
 
     def _helped_on(self, group: _Group, events: Sequence[Event], until: float) -> int:
         nodes, rule = 0, group.rule

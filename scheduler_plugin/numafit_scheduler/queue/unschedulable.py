@@ -15,7 +15,7 @@ from numafit_scheduler.pod import PodInfo
 from numafit_scheduler.queue.exclusions import Exclusions
 from numafit_scheduler.queue.needs import Needs
 from numafit_scheduler.queue.preemptors import WaitingPreemptors
-from numafit_scheduler.queue.subscriptions import ALL_NODES, Subscriptions
+from numafit_scheduler.queue.subscriptions import ALL_NODES, Chance, Subscriptions
 from numafit_scheduler.rules import RULES
 from numafit_scheduler.rules.reservations import left_by
 from numafit_scheduler.rules.resources import Resources
@@ -23,7 +23,7 @@ from numafit_scheduler.rules.resources import Resources
 # The test for room skips nodes on behalf of every rule that counts it, so the events of all of them prompt it.
 _ROOM_EVENTS = {ClusterEvent.RESERVATION_ENDED}.union(*(rule.event_kinds for rule in RULES if rule.counts_room))
 
-Wake = tuple[Unit, NodeInfo | None]  # with the node, where nothing but its room woke the unit
+Wake = tuple[Unit, NodeInfo | Chance | None]  # with the node, where nothing but its room woke the unit
 
 
 class Entry(Struct):
@@ -80,7 +80,7 @@ class UnschedulablePool:
     def woken_by(self, events: Sequence[Event]) -> Iterator[Wake]:
         if not self.entries:
             return
-        yield from ((unit, None) for unit in self._subscriptions.woken_by(events))
+        yield from self._subscriptions.woken_by(events)
         if self._waiting:
             news = sum({1 << e.node.slot for e in events if e.node and e.kind is ClusterEvent.ZONES})
             yield from ((unit, None) for unit, slots in (self._waiting.items() if news else ()) if slots & news)
@@ -91,8 +91,10 @@ class UnschedulablePool:
             yield from ((unit, node) for unit in self._with_room_on(node))
         yield from ((unit, None) for unit in self.preemptors.woken_by(events))
 
-    def has_room(self, unit: Unit, node: NodeInfo) -> bool:
-        return self._needs.fits(unit, self._needs.room_on(node))
+    def has_room(self, unit: Unit, freed: NodeInfo | Chance) -> bool:
+        if isinstance(freed, Chance):
+            return not isinstance(unit, PodInfo) or freed.lasts(unit)
+        return self._needs.fits(unit, self._needs.room_on(freed))
 
     def _woken_by_node(self, node: NodeInfo, fields: Collection[str]) -> Iterator[Wake]:
         """The units that the change lets onto the node, or gives room there, and no others."""

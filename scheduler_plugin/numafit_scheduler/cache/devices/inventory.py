@@ -68,7 +68,7 @@ class Inventory(Index):
         """An empty name stands for the devices that several nodes can reach."""
         for listener in self.listeners:
             listener(node_name)
-        if may_help and (not node_name or node_name in self.cluster.nodes):
+        if may_help:
             self.cluster.announce(Event(DeviceEvent.DEVICES, self.cluster.nodes.get(node_name)))
 
     def _put_class(self, device_class: DeviceClass) -> None:
@@ -82,7 +82,7 @@ class Inventory(Index):
         self._drop_slice(name := published.metadata.name)
         try:
             found = self._read(published.spec)
-        except (LookupError, TypeError, AttributeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise ValueError(f"its spec is malformed: {error!r}") from None
         self._pool_of[name] = found.pool
         self._pools.setdefault(found.pool, {})[name] = found
@@ -103,7 +103,9 @@ class Inventory(Index):
                 device.problem = f"is in a slice that {problem}"
         selector = msgspec.convert(fields.get("nodeSelector"), NodeSelector | None)
         counts = int(pool.get("generation") or 0), int(pool.get("resourceSliceCount") or 0)
-        return Slice((driver, str(pool["name"])), *counts, fields.get("nodeName") or "", selector, devices)
+        return Slice(
+            (driver, str(pool["name"])), *counts, msgspec.convert(fields.get("nodeName") or "", str), selector, devices
+        )
 
     def _offer(self, pool: tuple[str, str]) -> None:
         before, slices = self._offered.pop(pool, []), sorted(self._pools[pool].items())

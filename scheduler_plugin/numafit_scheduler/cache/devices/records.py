@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from enum import auto
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +15,9 @@ FINALIZER = "resource.kubernetes.io/delete-protection"
 
 DeviceId = tuple[str, str, str]  # the driver, the pool and the name
 Value = tuple[str, Any]  # the API's name of its type, such as int or version, and the value
+_Count: Any = Annotated[int, msgspec.Meta(ge=1)]
+_Scalar = bool | int | float | str | None
+_Plain: Any = _Scalar | tuple[_Scalar, ...]
 
 
 class DeviceEvent(EventKind):
@@ -101,8 +104,7 @@ def read_device(driver: str, pool: str, fields: Mapping[str, Any], zone_names: I
     def in_full(entries: Mapping[str, Mapping[str, Any]]) -> dict[str, Value]:
         typed = ((name, next(iter(entry.items()), ("", None))) for name, entry in entries.items())
         return {
-            name if "/" in name else f"{driver}/{name}": (kind, tuple(value) if isinstance(value, list) else value)
-            for name, (kind, value) in typed
+            n if "/" in n else f"{driver}/{n}": (kind, msgspec.convert(value, _Plain)) for n, (kind, value) in typed
         }
 
     attributes, capacity = fields.get("attributes") or {}, fields.get("capacity") or {}
@@ -111,14 +113,20 @@ def read_device(driver: str, pool: str, fields: Mapping[str, Any], zone_names: I
     problem = problem or next(filter(None, (unknown_field(each, "value") for each in capacity.values())), "")
     quantities = {name: {"value": each.get("value")} for name, each in capacity.items()}
     location = locate(driver, attributes, zone_names)
-    return Device((driver, pool, fields["name"]), in_full(attributes), in_full(quantities), location, problem)
+    return Device(
+        (driver, pool, msgspec.convert(fields["name"], str)),
+        in_full(attributes),
+        in_full(quantities),
+        location,
+        problem,
+    )
 
 
 def read_class(spec: Mapping[str, Any]) -> ClassInfo:
     """`extendedResourceName` is another way to ask for the class, and has no bearing on claims."""
     try:
         _refuse_unknown(spec, "selectors", "config", "extendedResourceName")
-        return ClassInfo(_selectors(spec), tuple(spec.get("config") or ()))
+        return ClassInfo(_selectors(spec), msgspec.convert(spec.get("config") or (), tuple[dict[str, Any], ...]))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         return ClassInfo(problem=_problem(error))
 
@@ -151,6 +159,7 @@ def _read_spec(text: bytes) -> ClaimSpec:
         requests = tuple(map(_options, devices.get("requests") or ()))
         constraints = tuple(map(_constraint, devices.get("constraints") or ()))
         config = msgspec.convert(devices.get("config") or [], list[dict[str, Any]])
+        msgspec.convert([entry.get("requests") for entry in config], list[list[str] | None])
         return ClaimSpec(requests, constraints, msgspec.json.encode(config))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         return ClaimSpec(problem=_problem(error))
@@ -167,7 +176,7 @@ def _option(name: str, fields: Mapping[str, Any]) -> Option:
     _refuse_unknown(fields, "name", "deviceClassName", "selectors", "allocationMode", "count", "adminAccess")
     if (mode := fields.get("allocationMode") or "ExactCount") not in ("ExactCount", "All"):
         raise _Unevaluated(f"has the allocationMode {mode}, which numafit does not evaluate")
-    count = None if mode == "All" else max(1, int(fields.get("count") or 1))
+    count = None if mode == "All" else msgspec.convert(fields.get("count") or 1, _Count)
     return Option(str(name), str(fields["deviceClassName"]), _selectors(fields), count, bool(fields.get("adminAccess")))
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Set
+from itertools import islice
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,6 +21,7 @@ from numafit_scheduler.pod import PodInfo
 
 MAX_SELECTIONS = 128  # that are kept up to date; the one that was used longest ago makes way
 MAX_ZONES = 8
+_SAMPLED_NODES = 16  # that are asked for the driver of a selection which has matched nothing yet
 
 # The rows of a selection's counts. Those of the zones follow, each with the free devices that lie there.
 MATCHING, USABLE, FREE, FAILING, ZONELESS, FIRST_ZONE = range(6)
@@ -33,8 +35,8 @@ class Matches(Struct, frozen=True, gc=False):
 
 
 class Selection:
-    def __init__(self, expressions: tuple[str, ...], slots: Set[int]) -> None:
-        self.expressions, self.outdated = expressions, set(slots)
+    def __init__(self, expressions: tuple[str, ...]) -> None:
+        self.expressions, self.outdated = expressions, set[int]()
         self.drivers: Counter[str] = Counter()  # of the slices in which it has matched anything
         self._selectors = [selector_of(expression) for expression in expressions]
         self._matches: WeakKeyDictionary[Slice, Matches] = WeakKeyDictionary()
@@ -63,13 +65,17 @@ class Selections(Index):
         self._inventory.listeners.append(self._devices_changed)
 
     def of(self, option: Option) -> Selection:
-        """Its class must exist."""
+        """For a look at a few nodes. The option's class must exist."""
         expressions = self._inventory.classes[option.device_class].selectors + option.selectors
-        if (selection := self._selections.pop(expressions, None)) is None:
+        return self._selections.get(expressions) or Selection(expressions)
+
+    def tracked(self, option: Option) -> Selection:
+        """One whose counts are kept up to date from now on."""
+        if not self._selections.pop((selection := self.of(option)).expressions, None):
             if len(self._selections) == MAX_SELECTIONS:
                 self._counts.pop(self._selections.pop(next(iter(self._selections))), None)
-            selection = Selection(expressions, self.cluster.slots.keys())
-        self._selections[expressions] = selection
+            selection.outdated = set(self.cluster.slots)
+        self._selections[selection.expressions] = selection
         return selection
 
     def counts(self, selection: Selection) -> Numbers:
@@ -92,7 +98,9 @@ class Selections(Index):
         wanted: Counter[str] = Counter()
         for option in self._first_options(pod):
             if not (selection := self.of(option)).drivers:
-                self.counts(selection)
+                for slices in islice(self._inventory.local.values(), _SAMPLED_NODES):
+                    for offered in slices:
+                        selection.matches(offered)
             if not option.admin_access and (drivers := selection.drivers.most_common(1)):
                 wanted[drivers[0][0]] += option.count or 1
         return tuple(wanted.items())

@@ -5,6 +5,7 @@ The library bounds the cost: an expression may nest 32 deep, and its loops may t
 
 import re
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -13,8 +14,9 @@ from numafit_scheduler.cache.devices.records import Device, Value
 MAX_REMEMBERED = 1 << 14  # answers, for each selector
 _MAX_UNKNOWN_DOMAINS = 16
 
-_NAME = r"""(?:\.(\w+)(?![\w(])|\[["']([\w./-]+)["']\])"""
+_NAME = r"""(?:\.(\w+)(?!\w|\s*[(/])|\[["']([\w./-]+)["']\])"""
 _PLAIN_READ = re.compile(rf"device\.(?:driver\b|(attributes|capacity){_NAME}{_NAME})")
+_UNSHARED = {"allowMultipleAllocations": False}  # a device that allows them is not allocated anyway
 _MISSING_KEY = re.compile(r'Key not found in map : "?([^"]*)"?')
 
 
@@ -49,7 +51,7 @@ class Selector:
     def _evaluate(self, device: Device) -> bool | str:
         """In Kubernetes an unknown domain is an empty map. The library has no such default, so we add one."""
         attributes, capacity = self._by_domain(device.attributes), self._by_domain(device.capacity)
-        data = {"device": {"driver": device.id[0], "attributes": attributes, "capacity": capacity}}
+        data = {"device": {"driver": device.id[0], "attributes": attributes, "capacity": capacity} | _UNSHARED}
         for _ in range(_MAX_UNKNOWN_DOMAINS):
             result = self._program.eval(data=data)
             if isinstance(value := result.value(), bool):
@@ -69,11 +71,12 @@ class Selector:
             domain, _, name = full_name.partition("/")
             convert = {"version": self._cel.semver, "value": self._cel.quantity}.get(kind)
             plain = list(value) if isinstance(value, tuple) else value
-            domains.setdefault(domain, {})[name] = convert(str(value)) if convert else plain
+            with suppress(ValueError):  # a malformed value fails only the selectors that read it
+                domains.setdefault(domain, {})[name] = convert(str(value)) if convert else plain
         return domains
 
 
-@lru_cache(256)
+@lru_cache(1024)
 def selector_of(expression: str) -> Selector:
     return Selector(expression)
 

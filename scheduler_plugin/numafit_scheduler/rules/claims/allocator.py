@@ -54,7 +54,8 @@ class Allocator:
         for candidates in (each for request in requests for each in request.alternatives):
             for device in candidates.devices:
                 self._suits.setdefault(device, []).append(candidates)
-        return self._extend([], {})
+        least = sum(min(0 if c.option.admin_access else c.count for c in request.alternatives) for request in requests)
+        return self._extend([], {}) if least <= sum(map(allows or bool, self._suits)) else None
 
     def _extend(self, picks: list[Pick], agreed: _Agreed) -> list[Pick] | None:
         if len(picks) == len(self._requests):

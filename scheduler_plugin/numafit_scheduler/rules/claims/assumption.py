@@ -49,13 +49,13 @@ class Devices(Assumption):
 
     def __str__(self) -> str:
         if self.outcome is Outcome.UNKNOWN:
-            return "the zone of its devices is not known"
+            return "whether its devices are aligned is not known"
         where = f" ({in_words(self._zones)})" if self._zones else ""
         return f"its devices are {'aligned' if self.outcome is Outcome.ALIGNED else 'not aligned'}{where}"
 
 
-def outcome_of(found: Aligned, has_local_devices: bool) -> Outcome:
-    if UNKNOWN in found.zones or (has_local_devices and not found.zones):
+def outcome_of(found: Aligned, has_local_devices: bool, knows_pods_zones: bool) -> Outcome:
+    if UNKNOWN in found.zones or (has_local_devices and not (found.zones and knows_pods_zones)):
         return Outcome.UNKNOWN
     return Outcome.MISALIGNED if found.excess else Outcome.ALIGNED
 

@@ -12,6 +12,7 @@ from numafit_scheduler.cache.devices.records import ClaimInfo, Option
 from numafit_scheduler.cache.devices.selectors import uncompiled
 from numafit_scheduler.framework.rule import Reason, Rejection
 from numafit_scheduler.pod import PodInfo
+from numafit_scheduler.rules.claims.allocator import MAX_DEVICES
 
 MAX_CONSUMERS = 256  # of one claim, as the API server has it
 
@@ -49,6 +50,8 @@ def needs_of(pod: PodInfo, cluster: ClusterState) -> Needs | Rejection:
 def _fault(claim: ClaimInfo, inventory: Inventory) -> Rejection | None:
     if claim.spec.problem:
         return _about(claim.key, claim.spec.problem, Reason.UNSUPPORTED)
+    if sum(min(option.count or 1 for option in options) for options in claim.spec.requests) > MAX_DEVICES:
+        return _about(claim.key, f"asks for more than {MAX_DEVICES} devices, which is the limit", Reason.UNSCHEDULABLE)
     for option in (option for options in claim.spec.requests for option in options):
         if (device_class := inventory.classes.get(option.device_class)) is None:
             return Rejection(f'the device class "{option.device_class}" does not exist')

@@ -82,6 +82,7 @@ class OnNode:
         matching = [(offered, device) for offered in self._slices for device in selection.matches(offered).devices]
         usable = ((offered, d) for offered, d in matching if not (d.problem or offered.pool_problem))
         devices = [device for offered, device in usable if self._is_free(option, offered, device)]
+        devices.sort(key=lambda device: device.location.zone is None and not device.location.buses)
         if option.count:
             return Candidates(option, option.count, devices)
         is_known = all(offered.pool_is_whole and not offered.pool_problem for offered in self._slices)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from numafit_scheduler.cache.devices.selections import Selections
 from numafit_scheduler.cache.events import ClusterEvent, Event, Topic
 from numafit_scheduler.cache.hooks import Assumption
 from numafit_scheduler.cache.indexes.node_labels import keys_of
-from numafit_scheduler.cache.node import NodeInfo
+from numafit_scheduler.cache.node import CORDON, EXISTS, TAINTS, NodeInfo
 from numafit_scheduler.framework.checks import all_of
 from numafit_scheduler.framework.rule import Args, Reason, Rejection, Rule
 from numafit_scheduler.ledger import Fit
@@ -28,12 +28,13 @@ from numafit_scheduler.rules.claims.binder import ClaimBinder
 from numafit_scheduler.rules.claims.needs import Needs, needs_of
 from numafit_scheduler.rules.claims.on_node import OnNode
 from numafit_scheduler.rules.claims.screen import Screen
+from numafit_scheduler.rules.node_affinity import selected_keys
 from numafit_scheduler.rules.numa.fragmentation.alignment import Alignment, main_zones
 from numafit_scheduler.rules.numa.topology import Topology
 
 ALIGNMENT_ANNOTATION = "numafit/device-alignment"
 
-_ALIGNED, _LIKELY, _NEARLY = 100.0, 50.0, 25.0  # the scores. The last is divided by the number of zones too many
+_ALIGNED, _UNKNOWN, _MISALIGNED = 100.0, 50.0, 25.0  # the scores. The last is divided by the number of zones too many
 
 
 class ClaimArgs(Args, frozen=True):
@@ -53,7 +54,7 @@ class ResourceClaims(Rule):
     shortlist = 64
     args_type = ClaimArgs
     event_kinds = frozenset({DeviceEvent.DEVICES, ClusterEvent.POD_LEFT, ClusterEvent.ZONES})
-    is_local, assumes = False, True
+    is_local, assumes, asks_again = False, True, True
 
     def __init__(self, cluster: ClusterState, args: ClaimArgs) -> None:
         super().__init__(cluster, args)
@@ -63,6 +64,7 @@ class ResourceClaims(Rule):
         cluster.index(ClaimBinder)
         self._inventory.zone_attributes |= dict.fromkeys(args.zone_attributes)
         self._scores: WeakKeyDictionary[PodInfo, float] = WeakKeyDictionary()  # on the node that was confirmed last
+        self._met_errors: WeakSet[PodInfo] = WeakSet()  # a change on any node may end their selector's failure
 
     def serve(self, scheduler_name: str, filters: Sequence[Rule]) -> None:
         self._others = [rule for rule in filters if rule is not self and rule.optional and rule.name != Topology.name]
@@ -83,6 +85,7 @@ class ResourceClaims(Rule):
         if isinstance(needs := self._needs(pod), Rejection):
             yield needs, nodes
         elif rejection := self._selector_error(pod, needs, screen := Screen(self.cluster, needs)):
+            self._met_errors.add(pod)
             yield rejection, nodes
         else:
             for (cause, passes), unusable in screen.checks():
@@ -107,12 +110,15 @@ class ResourceClaims(Rule):
         if found is None:
             return Rejection("no choice of the free devices meets all of the pod's requests and constraints")
         has_local = bool(owned) or any(on_node.is_local(device) for pick in found.picks for device in pick.devices)
-        outcome = outcome_of(found, has_local)
+        outcome = outcome_of(found, has_local, is_sure)
+        if is_required and has_local and (home or not is_sure) and outcome is not Outcome.ALIGNED:
+            return _misalignment(outcome, home, is_sure)
         # An allocation that a failed bind has left is not worth keeping if the pod's zone has changed since.
         is_left_over = any([each.uid for each in claim.consumers] == [pod.uid] for claim, _ in needs.allocated)
-        if home and (rejection := _misalignment(outcome, home, is_sure, is_required, is_left_over)):
-            return rejection
-        self._scores[pod] = _NEARLY / found.excess if found.excess else _ALIGNED if is_sure else _LIKELY
+        if is_left_over and home and outcome is Outcome.MISALIGNED:
+            return _misalignment(outcome, home, is_sure)
+        score = _MISALIGNED / found.excess if found.excess else _ALIGNED
+        self._scores[pod] = _UNKNOWN if outcome is Outcome.UNKNOWN else score
         uses = [Use(c.key, c.uid, each) for c, each in (*needs.allocated, *on_node.allocations(found.picks))]
         return Devices(self.cluster, pod, uses, outcome, found.zones, home)
 
@@ -120,12 +126,12 @@ class ResourceClaims(Rule):
         """As if the devices were aligned wherever the zone that the pod is expected to get has enough of them free."""
         if not pod.spec.resource_claims or isinstance(needs := self._needs(pod), Rejection):
             return None
-        enough = Screen(self.cluster, needs).zones_with_enough()
+        enough, have_zones = (screen := Screen(self.cluster, needs)).zones_with_enough(), screen.with_zones()
         hopeful = np.logical_or.reduce(enough)
         if pod.demand.may_be_zoned and len(enough) > 1 and (landing := self._alignment.estimate(pod.demand, feasible)):
             in_zone = np.logical_or.reduce(enough[: len(landing.zone)] & landing.zone)
             hopeful = np.where(np.logical_or.reduce(landing.zone), in_zone, hopeful | (landing.width > 1))
-        return np.where(hopeful, _ALIGNED, _NEARLY)
+        return np.where(hopeful, np.where(have_zones, _ALIGNED, _UNKNOWN), _MISALIGNED)
 
     def exact_score(self, pod: PodInfo, node: NodeInfo) -> float | None:
         return self._scores.get(pod)
@@ -151,6 +157,7 @@ class ResourceClaims(Rule):
         selectors = [offered.node_selector for offered in self._inventory.shared]
         selectors += [each.node_selector for _, each in needs.allocated] if isinstance(needs, Needs) else []
         keys = {key for selector in selectors if selector for key in keys_of(selector.node_selector_terms)}
+        keys |= {EXISTS, CORDON, TAINTS, *selected_keys(pod.spec)} if self._has_met_error(pod) else set()
         return ((ClusterEvent.NODE, key) for key in keys)
 
     def should_requeue(self, pod: PodInfo, event: Event) -> bool:
@@ -158,10 +165,16 @@ class ResourceClaims(Rule):
             return bool(event.pod and event.pod.spec.resource_claims and not event.pod.spec.node_name)
         if event.kind is ClusterEvent.ZONES and not self._is_required(pod):
             return False
-        if event.node is None or isinstance(needs := self._needs(pod), Rejection) or needs.allocated:
-            return True  # this pod speaks for others like it, and may have gone or been placed
-        slot, screen = event.node.slot, Screen(self.cluster, needs)
-        return screen.failing() is not None or all(passes[slot] for (_, passes), _ in screen.checks())
+        if event.node is None or self._has_met_error(pod):
+            return True
+        if pod is not self.cluster.pods.get(pod.key):  # it is a copy that speaks for gangs, and its claims may be gone
+            needs = self._needs(pod)
+            if isinstance(needs, Rejection) or needs.allocated:
+                return True
+        return not isinstance(self.confirm(pod, event.node), Rejection)
+
+    def _has_met_error(self, pod: PodInfo) -> bool:
+        return self.cluster.pods.get(pod.key) in self._met_errors
 
     def _needs(self, pod: PodInfo) -> Needs | Rejection:
         if pod.annotations.get(ALIGNMENT_ANNOTATION, "preferred") not in ("preferred", "required"):
@@ -193,9 +206,9 @@ class ResourceClaims(Rule):
 
 def _home(pod: PodInfo, node: NodeInfo) -> tuple[frozenset[int], bool]:
     """The zones that the kubelet is expected to give the pod, and whether it can give no others."""
-    if not (
-        node.states and pod.demand.may_be_zoned and isinstance(fit := node.predict(pod.demand, bool(pod.group)), Fit)
-    ):
+    if node.states is None:
+        return frozenset(), not pod.demand.may_be_zoned
+    if not (pod.demand.may_be_zoned and isinstance(fit := node.predict(pod.demand, bool(pod.group)), Fit)):
         return frozenset(), True
     state = node.states.expected
     verdict = admit(state, pod.demand)
@@ -203,13 +216,11 @@ def _home(pod: PodInfo, node: NodeInfo) -> tuple[frozenset[int], bool]:
     return frozenset(state.machine.ids(main_zones(state, pod.demand, verdict))), verdict.zones == fit.zones
 
 
-def _misalignment(
-    outcome: Outcome, home: frozenset[int], is_sure: bool, is_required: bool, is_left_over: bool
-) -> Rejection | None:
-    if is_required and not is_sure:
+def _misalignment(outcome: Outcome, home: frozenset[int], is_sure: bool) -> Rejection:
+    if not home:
+        return Rejection("the devices must be aligned, and without an NRT the pod's zone is not known")
+    if not is_sure:
         return Rejection("the pod's zone depends on pods that are starting or leaving", "", Reason.WAITING_FOR_TOPOLOGY)
-    if is_required and outcome is Outcome.UNKNOWN:
+    if outcome is Outcome.UNKNOWN:
         return Rejection("the devices must be aligned, and neither their driver nor the agent gives their zone")
-    if (is_required or is_left_over) and outcome is Outcome.MISALIGNED:
-        return Rejection("the zone that the kubelet will pick lacks the devices", in_words(home))
-    return None
+    return Rejection("the zone that the kubelet will pick lacks the devices", in_words(home))

@@ -57,10 +57,16 @@ class Screen:
         enough = np.ones((1, self._cluster.size), np.bool_)
         for _, (option, *others) in self._needs.requests():
             if option.count and not (others or option.admin_access):
-                wanted[self._selections.of(option)] += option.count
+                wanted[selection := self._selections.tracked(option)] += option.count
                 counts = self._counts(option)
-                enough = enough & (counts[FIRST_ZONE:] + counts[ZONELESS] >= wanted[self._selections.of(option)])
+                enough = enough & (counts[FIRST_ZONE:] + counts[ZONELESS] >= wanted[selection])
         return enough
+
+    def with_zones(self) -> Mask:
+        """The nodes on which the pod's devices may have a known zone."""
+        rows = (self._counts(option) for _, options in self._needs.requests() for option in options)
+        zoned = (counts[FREE] > counts[ZONELESS] for counts in rows)
+        return reduce(or_, zoned, np.full(self._cluster.size, bool(self._needs.allocated)))
 
     def _has_enough(self, option: Option, row: int) -> Mask:
         counts = self._counts(option)
@@ -69,6 +75,6 @@ class Screen:
         return enough
 
     def _counts(self, option: Option) -> Numbers:
-        if (selection := self._selections.of(option)) not in self._known:
+        if (selection := self._selections.tracked(option)) not in self._known:
             self._known[selection] = self._selections.counts(selection)
         return self._known[selection]

@@ -13,6 +13,7 @@ from tests.scheduler.rig import configured, guaranteed, topology_profile
 from tests.scheduler.rules.claims.site import REQUIRED, Site
 from tests.scheduler.rules.manifests import plain, put
 
+NOT_KNOWN = "whether its devices are aligned is not known"
 NIC = "nic.example.com"
 ROOT = "resource.kubernetes.io/pcieRoot"
 
@@ -66,6 +67,49 @@ def test_a_pod_that_requires_it_waits_while_a_departure_may_change_its_zone(site
     assert (site.schedule(), site.devices("p")) == ({"p": "n1"}, ["gpu-0"])
 
 
+def test_one_that_only_prefers_it_is_bound_there_and_not_told_that_it_is_aligned(site):
+    site.add_gpu_node("n1")
+    site.run(guaranteed("leaving", 16), "n1")
+    site.update("leaving", metadata={"deletionTimestamp": "now"})
+
+    assert (site.place("p"), site.notes["p"]) == ("n1", NOT_KNOWN)
+
+
+def test_a_node_without_a_report_cannot_align_a_pod_that_may_be_pinned(tmp_path):
+    site = Site(configured(tmp_path, topology_profile(nodesWithoutTopology={})))
+    site.add_gpu_node("n1", report=False)
+
+    assert site.place("strict", annotations=REQUIRED) is None
+    site.submit("lenient")
+    assert (site.schedule(), site.notes["lenient"]) == ({"lenient": "n1"}, NOT_KNOWN)
+
+
+def test_devices_that_are_known_to_be_aligned_come_before_those_without_a_zone(site):
+    for name, devices in {"unknown": {"a": {}, "b": {}}, "mixed": {"unplaced": {}} | gpus(2, 2)}.items():
+        site.add_node(name)
+        put(site, resource_slice(name, devices))
+    site.run(guaranteed("resident"), "unknown")
+
+    assert (site.place("p"), site.devices("p")) == ("mixed", ["gpu-0"])
+
+
+def test_the_search_for_fewer_zones_never_costs_the_pod_the_node(site):
+    def on_own_roots(name):
+        return {key: each | {ROOT: {"string": key[-1]}} for key, each in gpus(2, 2, 2, 2, name=name).items()}
+
+    site.add_node("n1", (8,) * 4)
+    put(
+        site,
+        device_class(NIC),
+        resource_slice("n1", on_own_roots("gpu")),
+        resource_slice("n1", on_own_roots("nic"), NIC),
+    )
+    requests = [each for n in range(7) for each in (exactly(1, f"gpu{n}"), exactly(1, f"nic{n}", NIC))]
+    pairs = [{"matchAttribute": ROOT, "requests": [f"gpu{n}", f"nic{n}"]} for n in range(7)]
+
+    assert site.place("p", 4, *requests, constraints=pairs) == "n1"
+
+
 def test_the_memory_of_a_proxy_in_a_lower_zone_does_not_draw_the_devices_there(site):
     site.add_gpu_node("n1", cpus=(2, 16))
     manifest = pod("p", container("app", 8, "1Gi"), container("proxy", "100m", "64Mi"), schedulerName="numafit")
@@ -102,7 +146,7 @@ def test_a_device_whose_zone_is_unknown_does_not_count_as_aligned(site, attribut
     put(site, resource_slice("n1", {"gpu": attributes}))
 
     assert site.place("strict", annotations=REQUIRED) is None
-    assert (site.place("lenient"), site.notes["lenient"]) == ("n1", "the zone of its devices is not known")
+    assert (site.place("lenient"), site.notes["lenient"]) == ("n1", NOT_KNOWN)
 
 
 def test_a_pod_without_exclusive_cpus_gets_the_tightest_zone_that_holds_all_its_devices(site):

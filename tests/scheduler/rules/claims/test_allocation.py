@@ -110,6 +110,21 @@ def test_a_release_wakes_only_the_pods_for_which_it_frees_enough(site):
     assert (site.schedule(), site.attempts) == ({}, before)
 
 
+def test_the_pods_behind_the_one_that_takes_a_released_device_are_not_tried(site):
+    site.add_gpu_node("n1", (1, 0))
+    site.place("running")
+    for index in range(20):
+        site.submit(f"p{index}")
+    site.schedule()
+
+    for holder, successor in itertools.pairwise(["running", "p0", "p1", "p2"]):
+        before = site.attempts
+        site.delete(holder)
+        site.deallocate(holder)
+        assert (site.schedule(), site.attempts) == ({successor: "n1"}, before + 1)
+        site.start(successor)
+
+
 def test_a_shared_claim_is_allocated_once_and_keeps_its_pods_together(site):
     site.add_gpu_node("n1")
     site.add_gpu_node("n2")
@@ -252,6 +267,38 @@ def test_a_selector_that_fails_ends_the_attempt_unless_another_rule_has_excluded
     assert site.place("anywhere", 1, request) is None
     assert f"fails on the device {DRIVER}/nameless/gpu-0" in site.message("anywhere")
     assert site.place("selective", 1, request, nodeSelector={"kubernetes.io/hostname": "named"}) == "named"
+
+
+@pytest.mark.parametrize("change", ["cordon", "drop the slice"])
+def test_a_pod_is_woken_when_the_device_on_which_its_selector_fails_no_longer_counts(site, change):
+    site.add_gpu_node("nameless")
+    site.add_node("named")
+    put(site, resource_slice("named", models("large")))
+    assert site.place("p", 1, exactly(where=model("large"))) is None
+
+    if change == "cordon":
+        site.put_node(site.nodes["nameless"].node(unschedulable=True))
+    else:
+        drop(site, "ResourceSlice", f"nameless-{DRIVER}")
+    assert site.schedule() == {"p": "named"}
+
+
+@pytest.mark.parametrize(("count", "words"), [(33, "more than 32 devices"), (-3, "cannot be read")])
+def test_an_absurd_count_is_named(site, count, words):
+    site.add_gpu_node("n1")
+
+    assert site.place("p", 1, count) is None
+    assert words in site.message("p")
+
+
+@pytest.mark.parametrize("spec", [{"nodeName": ["n1"]}, {"devices": [{"name": ["a"]}]}, {"pool": None}])
+def test_a_malformed_slice_is_refused_and_leaves_the_others_alone(site, spec):
+    site.add_gpu_node("n1")
+    with pytest.raises(ValueError, match="malformed"):
+        put(site, (published := resource_slice("n2", {})) | {"spec": published["spec"] | spec})
+    put(site, resource_slice("n1", {"odd": {"firmware": {"version": "1.0"}}}, "other.example.com"))
+
+    assert site.place("p") == "n1"
 
 
 def test_requests_that_cannot_be_met_among_many_like_devices_are_refused_without_trying_each_order(site):

@@ -53,7 +53,7 @@ def test_a_function_that_is_missing_is_named():
 
 @pytest.mark.parametrize(
     ("expression", "evaluations"),
-    [("device.driver != ''", 1), (f'{GPU}.model == "h100"', 2), (f"size({GPU}) == 3", 20)],
+    [("device.driver != ''", 1), (f'{GPU}.model == "h100"', 2), (f"size({GPU}) == 3", 20), (f"{GPU}.size () == 3", 20)],
 )
 def test_it_is_evaluated_once_for_each_device_that_differs_in_what_it_reads(monkeypatch, expression, evaluations):
     selector, calls, evaluate = Selector(expression), [], Selector._evaluate
