@@ -107,5 +107,5 @@ class Subscriptions:
 def _likeness(pod: PodInfo, rule: Rule) -> Hashable:
     spec = pod.spec
     constraints = (spec.affinity, spec.topology_spread_constraints, spec.volumes, pod.host_ports)
-    claims = (rule.shape(pod), frozenset(pod.annotations.items())) if spec.resource_claims else None
+    claims = (rule.shape(pod), pod.demand, frozenset(pod.annotations.items())) if spec.resource_claims else None
     return pod.namespace, pod.owner, frozenset(pod.labels.items()), constraints, claims

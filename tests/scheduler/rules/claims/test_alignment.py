@@ -268,3 +268,17 @@ def test_a_lesser_pod_cannot_take_the_free_half_of_what_a_preemptor_needs(site):
 
     assert site.place("lesser") is None
     assert "the room is reserved" in site.message("lesser")
+
+
+def test_a_pod_is_woken_when_another_pushes_it_into_the_zone_of_the_free_devices(site):
+    """A smaller pod with the same claim, which would still get the other zone, must not answer for it."""
+    site.add_gpu_node("n1", (0, 2), (8, 8))
+    site.submit("small", 2, annotations=REQUIRED)
+    site.submit("large", 6, annotations=REQUIRED)
+    assert site.schedule() == {}
+
+    site.create(guaranteed("filler", 6))
+    assert site.schedule() == {"filler": "n1"}
+    site.start("filler")
+
+    assert site.schedule() == {"large": "n1"}
