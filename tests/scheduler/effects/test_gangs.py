@@ -156,10 +156,12 @@ def test_a_member_keeps_its_room_while_its_refused_bind_is_sent_again(stage, pro
 
 
 def test_a_member_that_cannot_be_bound_to_its_node_is_placed_on_another(stage, proxy):
-    good, bad = stage.add_node(cpus=(8, 8)), stage.add_node(cpus=(32, 0))
+    bad, good = stage.add_node(), stage.add_node()
     proxy.fault = lambda request: Fault(403) if request.bind and request.bind[1] == bad else None
+    term = {"weight": 100, "preference": {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [bad]}]}}
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
 
-    names = stage.add_gang("moved", [8, 8])
+    names = stage.add_gang("moved", [8, 8], affinity=affinity)
 
     assert stage.wait_bound(*names) == [good, good]
     assert bad in {request.bind[1] for request in proxy.binds()}
