@@ -25,8 +25,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Three workers keep two cores busy, since a test often waits for a kubelet.
 test: $(READY)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # All of them take about 40 minutes. To choose: make bench ONLY="scheduler scan"
 bench: $(READY)
@@ -80,6 +81,11 @@ claims: $(READY)
 .PHONY: histories
 histories: $(READY)
 	HISTORIES=$(or $(HISTORIES),2000) $(BIN)/pytest --numprocesses auto tests/scheduler/app/test_histories.py
+
+# Runs the tests that need no testbed, with more random cases than CI has time for.
+.PHONY: thorough
+thorough: $(READY)
+	EFFORT=$(or $(EFFORT),10) $(BIN)/pytest --numprocesses auto --timeout 0 -m "not testbed"
 
 # Compares the nodes that numafit and the real kube-scheduler find feasible, on random clusters.
 .PHONY: differential

@@ -13,6 +13,10 @@ from testbed.host.unavailable import TestbedUnavailable
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")
 
+# The tests start hundreds of programs. These spare them much garbage collection, and compiling the same source again.
+os.environ.setdefault("GOGC", "400")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 running = []  # the clusters whose logs explain a failure
 
 

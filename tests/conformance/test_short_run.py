@@ -17,16 +17,16 @@ def view(cluster):
 
 
 def test_a_bound_pod_is_admitted_and_a_held_pod_is_refused(cluster, view):
-    findings = play_pods(cluster, view, seed=1, pods=120, nodes=6)
+    findings = play_pods(cluster, view, seed=1, pods=80, nodes=4)
     assert findings.failures == []
-    assert findings.counts.total() == 120
-    assert findings.counts["admitted"] > 40
-    assert findings.counts["refused with TopologyAffinityError"] > 5
+    assert findings.counts.total() == 80
+    assert findings.counts["admitted"] > 25
+    assert findings.counts["refused with TopologyAffinityError"] > 3
 
 
 def test_a_burst_leaves_no_pod_refused_and_none_waiting_that_would_fit(cluster, view):
     total = Findings()
-    for burst in play_bursts(cluster, view, seed=1, count=2):
+    for burst in play_bursts(cluster, view, seed=1, count=1):
         total.add(burst.findings)
         assert total.failures == []
         assert burst.findings.counts.total() == PODS

@@ -8,9 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 from numafit_scheduler.app import loop
+from tests.effort import EFFORT
 from tests.scheduler.app.world import GANGS, World
 
-SEEDS = 60
+SEEDS = 20 * EFFORT
 
 
 def fill(live, draw):

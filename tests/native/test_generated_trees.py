@@ -12,6 +12,7 @@ from native import reference
 from numafit.bits import format_list, mask_of, parse_list
 from numafit_agent.hardware.sysfs import Hardware, HardwareError, HardwareZone, scan
 from tests.agent.sysfs_trees import CPU, Machine, Zone, distance, write
+from tests.effort import EFFORT
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 
@@ -73,7 +74,7 @@ def test_a_sound_machine_is_read_as_described(machine):
         assert scan(sysfs) == reference.scan(sysfs) == described(machine)
 
 
-@settings(seeded, max_examples=150)
+@settings(seeded, max_examples=60 * EFFORT)
 @given(machines(), st.data())
 def test_a_damaged_machine_gives_the_same_result_or_blames_the_same_file(machine, data):
     files = machine.files()

@@ -19,6 +19,7 @@ from numafit.admission.memory import MemoryBook
 from numafit.admission.pod import follow_managers
 from numafit.bits import ids_of
 from numafit.policy import Option
+from tests.effort import EFFORT
 from tests.numafit.scenarios import app, node, pod, sidecar
 from tests.numafit.strategies import idle_nodes, pods, some_uneven, used_nodes
 
@@ -28,7 +29,7 @@ def outcomes(state, demand):
     return verdict.outcomes if isinstance(verdict, Admitted) else ()
 
 
-@settings(max_examples=200)
+@settings(max_examples=100 * EFFORT)
 @given(used_nodes(), pods(largest=12))
 def test_release_undoes_admit(used, demand):
     before, _ = used
@@ -77,7 +78,7 @@ def test_a_refusal_names_a_resource_and_gives_figures(used, demand):
         assert any(character.isdigit() for character in verdict.detail)
 
 
-@settings(max_examples=300)
+@settings(max_examples=120 * EFFORT)
 @given(used_nodes(some_uneven(["single-numa-node"])), pods(largest=8, before_apps=[sidecar]))
 def test_first_fit_says_what_the_whole_model_says_or_nothing(used, demand):
     assert first_fit(used[0], demand) in (None, follow_managers(used[0], demand))
@@ -109,7 +110,7 @@ def merged_the_long_way(machine, offers):
     return Hint(*min(merged, key=rank, default=(machine.all_zones, False)))
 
 
-@settings(max_examples=150)
+@settings(max_examples=60 * EFFORT)
 @given(used_nodes(idle_nodes(["best-effort"], (2, 4, 5, 6))), pods(largest=40))
 def test_the_merge_finds_the_hint_that_trying_every_combination_finds(used, demand):
     state, request = used[0], demand.pod
@@ -158,7 +159,7 @@ def split_the_long_way(room, need, step):
     return room
 
 
-@settings(max_examples=500)
+@settings(max_examples=200 * EFFORT)
 @given(st.lists(st.integers(1, 12), min_size=1, max_size=6), st.integers(1, 30), st.sampled_from((1, 2)))
 def test_the_even_split_is_the_one_that_trying_every_set_of_zones_finds(room, steps, step):
     left = list(room)

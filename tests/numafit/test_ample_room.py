@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from numafit.admission import Admitted, admit, has_ample_room
 from numafit.policy import Option
+from tests.effort import EFFORT
 from tests.numafit.scenarios import TOPOLOGY, app, free, init, node, pod, result, running, sidecar
 from tests.numafit.strategies import idle_nodes, pods, some_uneven, used_nodes
 
@@ -28,7 +29,7 @@ def assert_always_admitted(state, waiting, leaving, seen):
             assert_always_admitted(outcome.state, waiting[:index] + waiting[index + 1 :], may_leave, seen)
 
 
-@settings(max_examples=400)
+@settings(max_examples=150 * EFFORT)
 @given(used_nodes(some_uneven(), most_pods=3), st.lists(pods(largest=3), min_size=1, max_size=3))
 def test_ample_room_admits_every_order_whoever_leaves_meanwhile(used, demands):
     state, holdings = used
@@ -43,7 +44,7 @@ def test_room_is_ample_when_one_zone_holds_all_the_pods():
     assert not has_ample_room(node((8, 4)), [pod(app(4)), pod(app(8))])
 
 
-@settings(max_examples=300)
+@settings(max_examples=100 * EFFORT)
 @given(
     used_nodes(idle_nodes(zone_counts=(2, 2, 3)), most_pods=2),
     st.lists(pods(largest=6, before_apps=(sidecar,)), min_size=3, max_size=3),

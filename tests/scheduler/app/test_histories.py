@@ -18,7 +18,7 @@ from numafit_scheduler.framework.rule import Reason
 from tests.scheduler.app.world import STEPS, World
 from tests.scheduler.rig import Rig
 
-SEEDS = int(os.environ.get("HISTORIES", "60"))
+SEEDS = int(os.environ.get("HISTORIES", "20"))
 
 
 @pytest.fixture(autouse=True, scope="module")

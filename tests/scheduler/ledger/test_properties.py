@@ -7,6 +7,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
+from tests.effort import EFFORT
 from tests.scheduler.ledger.exporters import EXPORTERS
 from tests.scheduler.ledger.world import MACHINES, STEPS, World
 
@@ -38,7 +39,7 @@ TestHistories.settings = settings(max_examples=30, stateful_step_count=60)
 @pytest.mark.parametrize("exporter", REPORTERS)
 def test_long_histories(exporter):
     """Hypothesis shrinks a failure, but seldom fills a node. Even draws do."""
-    kept_promises, seeds = 0, 100 if exporter == "numafit" else 40
+    kept_promises, seeds = 0, EFFORT * (40 if exporter == "numafit" else 15)
     for seed in range(seeds):
         draw, world = random.Random(seed), World(exporter, MACHINES[seed % len(MACHINES)])
         for _ in range(120):

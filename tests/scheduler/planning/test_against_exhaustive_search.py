@@ -10,9 +10,10 @@ from numafit.admission import Admitted, admit
 from numafit.demand import demand_of
 from numafit.kube.objects import Pod
 from numafit.policy import Policy, Scope, TopologyPolicy
+from tests.effort import EFFORT
 from tests.scheduler.rig import Rig, decoded, guaranteed
 
-CASES = 400
+CASES = 150 * EFFORT
 POLICIES = [
     Policy(topology, Scope.CONTAINER, static_cpus=True, static_memory=True)
     for topology in (TopologyPolicy.SINGLE_NUMA_NODE, TopologyPolicy.SINGLE_NUMA_NODE, TopologyPolicy.RESTRICTED)

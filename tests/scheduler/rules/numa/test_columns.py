@@ -11,6 +11,7 @@ from numafit_scheduler.queue.needs import least_room
 from numafit_scheduler.rules.numa.columns import MAX_ROWS, ZoneColumns
 from numafit_scheduler.rules.numa.topology import Topology
 from testbed.paper import PaperNode
+from tests.effort import EFFORT
 from tests.numafit import scenarios
 from tests.numafit.strategies import pods, some_uneven, used_nodes
 from tests.scheduler.rig import Rig, guaranteed
@@ -32,7 +33,7 @@ def columns_of(reports):
     return rig.cluster.index(ZoneColumns), list(rig.cluster.nodes.values())
 
 
-@settings(max_examples=120)
+@settings(max_examples=50 * EFFORT)
 @given(clusters, st.lists(pods(), min_size=4, max_size=4))
 def test_neither_the_screen_nor_the_test_for_room_hides_a_node_that_admits_a_pod(reports, demands):
     columns, nodes = columns_of(reports)

@@ -16,6 +16,7 @@ from numafit_scheduler.planning.placer import Search
 from numafit_scheduler.rules.numa.fragmentation.worth import Worth
 from testbed import container, pod
 from testbed.paper import GPU, PaperNode, machine
+from tests.effort import EFFORT
 from tests.scheduler.rig import Rig, configured, decoded, guaranteed, topology_profile
 from tests.scheduler.rules.manifests import HOST, PREFERRED, plain, term
 from tests.scheduler.rules.numa.fragmentation.hardware import BEST_EFFORT, EIGHT_GPUS, RESTRICTED
@@ -201,7 +202,7 @@ def fragmented_fleet(draw, zones, scope):
     return rig
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6 * EFFORT))
 def test_on_a_fragmented_best_effort_fleet_no_node_could_give_a_pod_fewer_zones(seed):
     draw = random.Random(seed)
     rig = fragmented_fleet(draw, zones=(2, 2, 4)[seed % 3], scope=list(Scope)[seed % 2])
