@@ -54,6 +54,7 @@ class Rig:
     def __init__(self, config=None, slice_seconds=inf):
         self.now = 1000.0
         self.cluster = ClusterState(self._tick)
+        self.cluster.time_limit.cpu_clock = lambda: 0  # or a slow machine would change what is decided
         self.planner = Planner(self.cluster, (config or Config()).profiles)
         self.cycle = Cycle(self.planner, safety_net_seconds=300, slice_seconds=slice_seconds)
         self.queue, self.preemptions, self.errors = self.cycle.queue, [], []
