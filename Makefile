@@ -27,7 +27,7 @@ lint: $(READY)
 
 # Three workers keep two cores busy, since a test often waits for a kubelet.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m "not long"
 
 # All of them take about 40 minutes. To choose: make bench ONLY="scheduler scan"
 bench: $(READY)
@@ -82,10 +82,10 @@ claims: $(READY)
 histories: $(READY)
 	HISTORIES=$(or $(HISTORIES),2000) $(BIN)/pytest --numprocesses auto tests/scheduler/app/test_histories.py
 
-# Runs the tests that need no testbed, with more random cases than CI has time for.
+# Runs the long tests too, and more random cases than CI has time for.
 .PHONY: thorough
 thorough: $(READY)
-	EFFORT=$(or $(EFFORT),10) $(BIN)/pytest --numprocesses auto --timeout 0 -m "not testbed"
+	EFFORT=$(or $(EFFORT),10) $(BIN)/pytest --numprocesses 3 --dist loadfile --timeout 3000
 
 # Compares the nodes that numafit and the real kube-scheduler find feasible, on random clusters.
 .PHONY: differential

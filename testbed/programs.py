@@ -66,7 +66,8 @@ class Program:
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the samples that have this name and these labels."""
-        samples = (s for family in text_string_to_metric_families(self.get("/metrics")[1]) for s in family.samples)
+        lines = (line for line in self.get("/metrics")[1].splitlines(keepends=True) if line.startswith(name))
+        samples = (s for family in text_string_to_metric_families("".join(lines)) for s in family.samples)
         return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 

@@ -55,7 +55,7 @@ def folder(tmp_path_factory):
     return path
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
+@pytest.fixture(scope="module", params=["wheel", pytest.param("git", marks=pytest.mark.long)])
 def commands(request, source, folder):
     target = request.getfixturevalue("wheel") if request.param == "wheel" else f"git+{source.as_uri()}"
     pip = (sys.executable, "-m", "pip", "--python", folder / "bin/python")

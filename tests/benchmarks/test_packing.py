@@ -22,6 +22,7 @@ def test_the_default_fills_a_cluster_within_a_point_of_the_best_profile(mix):
     assert used["default"] > used["LeastAllocated"] + 0.05
 
 
+@pytest.mark.long
 def test_under_churn_whole_node_pods_starve_only_if_small_ones_are_spread():
     packed, spread = (churn(MIXES[0], 40, 1, STRATEGIES[name]).waits for name in ("default", "LeastAllocated"))
 

@@ -38,8 +38,8 @@ def test_from_a_bare_cluster_to_pods_that_land_as_simulated(new_cluster, plugin,
     cluster.api.request("POST", "/apis/scheduling.x-k8s.io/v1alpha1/namespaces/default/podgroups", pod_group("g", 2))
     for manifest in pods:
         cluster.api.create_pod(manifest)
-        if manifest["metadata"]["name"] == "member-1":  # or the next pod may overtake the gang
-            cluster.api.wait_verdict("member-1")
+        if (name := manifest["metadata"]["name"]) not in ("member-0", "split"):
+            cluster.api.wait_verdict(name)  # or the next pod may overtake it while it waits for a report
     for name, (node, zones) in expected.items():
         assert cluster.api.wait_verdict(name) == "Admitted"
         assert cluster.api.get_pod(name)["spec"]["nodeName"] == node

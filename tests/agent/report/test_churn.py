@@ -120,7 +120,9 @@ def check(rig, aligned):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(("policy", "widest"), [("single-numa-node", 6100), ("none", 17100)])
+@pytest.mark.parametrize(
+    ("policy", "widest"), [("single-numa-node", 6100), pytest.param("none", 17100, marks=pytest.mark.long)]
+)
 def test_the_settled_nrt_is_what_the_kubelet_grants(new_rig, policy, widest, seed):
     chance, aligned = random.Random(seed), policy != "none"
     rig = new_rig(SHAPE, config={"topologyManagerPolicy": policy}, devices={GPU: GPUS}).start()

@@ -134,6 +134,7 @@ def test_a_member_that_the_kubelet_refuses_is_reported(stage, cluster, agents, s
     agents["n1"].wait_ready()
 
 
+@pytest.mark.long
 def test_thirty_gangs_all_run_though_the_scheduler_is_killed_again_and_again(stage, cluster, scheduler):
     rng = random.Random(6)
     stream = Stream(stage, lambda name, node: cluster.nodes[node].finish_pod(name))

@@ -3,6 +3,8 @@
 import json
 import random
 
+import pytest
+
 from numafit.nrt import NRT_PATH
 from numafit_kubectl.cli import main
 from testbed import Device, wait_for
@@ -15,6 +17,7 @@ NODES = [f"n{index}" for index in range(6)]
 GPUS = [Device(f"g{zone}-{index}", numa=(zone,)) for zone in range(2) for index in range(4)]
 
 
+@pytest.mark.long
 def test_small_pods_and_then_whole_node_pods_take_every_gpu(cluster, pods, tmp_path, capsys):
     def plugin(*words):
         main([*words, "-o", "json", f"--kubeconfig={cluster.kubeconfig}"])
