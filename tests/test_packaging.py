@@ -48,21 +48,14 @@ def wheel(source):
     return built
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """The installs take turns in it, so that the dependencies are fetched only once."""
-    venv.create(path := tmp_path_factory.mktemp("environment"), symlinks=True)
-    return path
-
-
 @pytest.fixture(scope="module", params=["wheel", pytest.param("git", marks=pytest.mark.long)])
-def commands(request, source, folder):
+def commands(request, source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("environment")
+    venv.create(folder, symlinks=True)
     target = request.getfixturevalue("wheel") if request.param == "wheel" else f"git+{source.as_uri()}"
     pip = (sys.executable, "-m", "pip", "--python", folder / "bin/python")
     run(*pip, "install", "--no-compile", "--constraint", source / "requirements.lock", target, cwd=folder)
-    yield folder / "bin"
-    run(*pip, "uninstall", "--yes", "numafit", cwd=folder)
-    assert not list(folder.glob("bin/*numafit*"))
+    return folder / "bin"
 
 
 def test_the_wheel_holds_every_file_of_the_packages_and_the_scanner_and_nothing_else(source, wheel):

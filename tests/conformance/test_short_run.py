@@ -16,17 +16,21 @@ def view(cluster):
         yield view
 
 
-def test_a_bound_pod_is_admitted_and_a_held_pod_is_refused(cluster, view):
-    findings = play_pods(cluster, view, seed=1, pods=80, nodes=4)
+@pytest.mark.parametrize(
+    ("pods", "nodes", "admitted", "refused"), [(80, 4, 25, 3), pytest.param(120, 6, 40, 5, marks=pytest.mark.long)]
+)
+def test_a_bound_pod_is_admitted_and_a_held_pod_is_refused(cluster, view, pods, nodes, admitted, refused):
+    findings = play_pods(cluster, view, seed=1, pods=pods, nodes=nodes)
     assert findings.failures == []
-    assert findings.counts.total() == 80
-    assert findings.counts["admitted"] > 25
-    assert findings.counts["refused with TopologyAffinityError"] > 3
+    assert findings.counts.total() == pods
+    assert findings.counts["admitted"] > admitted
+    assert findings.counts["refused with TopologyAffinityError"] > refused
 
 
-def test_a_burst_leaves_no_pod_refused_and_none_waiting_that_would_fit(cluster, view):
+@pytest.mark.parametrize("count", [1, pytest.param(2, marks=pytest.mark.long)])
+def test_a_burst_leaves_no_pod_refused_and_none_waiting_that_would_fit(cluster, view, count):
     total = Findings()
-    for burst in play_bursts(cluster, view, seed=1, count=1):
+    for burst in play_bursts(cluster, view, seed=1, count=count):
         total.add(burst.findings)
         assert total.failures == []
         assert burst.findings.counts.total() == PODS

@@ -15,10 +15,11 @@ from hypothesis.stateful import RuleBasedStateMachine, rule
 from numafit_scheduler.cache.columns import Table
 from numafit_scheduler.cache.indexes.reservations import Reservations
 from numafit_scheduler.framework.rule import Reason
+from tests.effort import EFFORT
 from tests.scheduler.app.world import STEPS, World
 from tests.scheduler.rig import Rig
 
-SEEDS = int(os.environ.get("HISTORIES", "20"))
+SEEDS = int(os.environ.get("HISTORIES", 20 * EFFORT))
 
 
 @pytest.fixture(autouse=True, scope="module")
